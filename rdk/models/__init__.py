@@ -1,0 +1,1 @@
+"""Targets, drafters and their vocabularies, on transformers."""

@@ -1,0 +1,67 @@
+"""Decoding a padded batch without copying the KV cache.
+
+At every step stock transformers copies the cache to append to it, and again for each query head
+that shares it. On a CPU those copies cost more than the model.
+"""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+_NAME = "rdk_grouped_sdpa"
+
+
+def _grouped_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """For one new token, treat the query heads of a KV head as that head's positions."""
+    batch, heads, length, width = query.shape
+    per_head = (mask is not None and mask.shape[1] > 1) or options.get("position_bias") is not None
+    if length > 1 or per_head:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    grouped = query.reshape(batch, key.shape[1], -1, width)
+    out = F.scaled_dot_product_attention(grouped, key, value, mask, scale=options.get("scaling"))
+    return out.reshape(batch, 1, heads, -1), None
+
+
+def use_grouped_attention(model: Any) -> None:
+    if model.config._attn_implementation == "sdpa" and model._can_set_attn_implementation():
+        AttentionInterface.register(_NAME, _grouped_attention)
+        AttentionMaskInterface.register(_NAME, sdpa_mask)
+        model.set_attn_implementation(_NAME)
+
+
+class _ReservedLayer(DynamicLayer):
+    """Appends in place, to storage for `capacity` positions."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        new = (key_states, value_states)
+        if not self.is_initialized:
+            self.lazy_initialization(*new)
+            self._storage = [x.new_empty(*x.shape[:2], self._capacity, x.shape[3]) for x in new]
+        start = self.get_seq_length()
+        end = start + key_states.shape[2]
+        for storage, states in zip(self._storage, new, strict=True):
+            storage[:, :, start:end] = states
+        self.keys, self.values = (storage[:, :, :end] for storage in self._storage)
+        return self.keys, self.values
+
+
+def reserved_cache(config: Any, capacity: int) -> DynamicCache:
+    """The model's usual cache, with room set aside in its full-attention layers."""
+    cache = DynamicCache(config=config)
+    cache.layers = [
+        _ReservedLayer(capacity) if type(layer) is DynamicLayer else layer for layer in cache.layers
+    ]
+    return cache

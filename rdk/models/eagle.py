@@ -1,0 +1,130 @@
+"""EAGLE (arXiv 2401.15077): decoder layers that continue the target's hidden states."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig, AutoModel, DynamicCache
+
+from rdk.errors import RdkError
+from rdk.models.causal import CausalLM
+from rdk.models.drafter import Drafter, head_weight
+
+DEPTHS = 5
+FAMILIES = ("llama", "qwen2", "qwen3")
+
+
+class EagleNetwork(nn.Module):
+    """`fc` on [embedding, state], then the layers, without the first input norm or a last norm."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.body = decoder_stack(config)
+        self.body.layers[0].input_layernorm = nn.Identity()
+        self.fc = nn.Linear(2 * config["hidden_size"], config["hidden_size"])
+
+    def forward(
+        self, embedded: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
+    ) -> Tensor:
+        """[B, T, d] tokens and the states before them, to the states after them."""
+        output = self.body(
+            inputs_embeds=self.fc(torch.cat([embedded, previous], -1)),
+            position_ids=positions,
+            attention_mask=mask,
+            past_key_values=cache,
+        )
+        return output.last_hidden_state  # type: ignore[no-any-return]
+
+
+class EagleDrafter(Drafter):
+    """Borrows the target's embedding and head, as SGLang does, whatever the checkpoint holds."""
+
+    algorithm = "EAGLE"
+
+    def __init__(self, network: nn.Module, target: CausalLM) -> None:
+        self.network = network
+        self.embed = target.model.get_input_embeddings()
+        self.weight = head_weight(target)
+
+    def states(self, sequences: Sequence[Tensor], target_states: Sequence[Tensor]) -> list[Tensor]:
+        ids = pad_sequence(list(sequences), batch_first=True).to(self.weight.device)
+        hidden = unroll(self.network, self.embed(ids), pad_sequence(list(target_states), True), DEPTHS)
+        for depth, states in enumerate(hidden, 1):
+            states[:, :depth] = torch.nan
+        return [hidden[:, row, : len(sequence)] for row, sequence in enumerate(sequences)]
+
+
+def unroll(network: nn.Module, embedded: Tensor, target_states: Tensor, depths: int) -> Tensor:
+    """Draft a chain from every position at once: [B, T, d] to [depths, B, T, d].
+
+    Each pass goes one step deeper. A draft at t sees the first pass up to where its chain began,
+    and in each later pass the one step of its own chain.
+    """
+    positions = torch.arange(embedded.shape[1], device=embedded.device)
+    back = positions[:, None] - positions  # [query, key]
+    cache = DynamicCache()
+    hidden = [target_states]
+    for depth in range(depths):
+        # Position 0 has no state before it, so an engine never feeds it to the drafter.
+        context = (back >= depth) & (positions > 0)
+        mask = torch.cat([context, *(back == step for step in reversed(range(depth)))], 1)
+        mask[:, -len(positions) :] |= back == 0
+        previous = hidden[-1].roll(1, 1)
+        hidden.append(network(embedded, previous, positions[None], mask[None, None], cache))
+    return torch.stack(hidden[1:])
+
+
+def decoder_stack(config: Mapping[str, Any]) -> Any:
+    """The family's own transformers model, reduced to its layers and rotary embedding."""
+    family = config.get("model_type")
+    if family not in FAMILIES:
+        raise RdkError(f"EAGLE layers must be one of {', '.join(FAMILIES)}, not {family}")
+    # Published configs keep the target's per-layer settings beside a single layer.
+    bare = {"vocab_size": 1, "layer_types": None, "use_sliding_window": False}
+    bare |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+    settings = AutoConfig.for_model(**{**config, **bare})
+    body = AutoModel.from_config(settings, attn_implementation="sdpa", dtype=torch.float32)
+    body.embed_tokens = None
+    body.norm = nn.Identity()
+    return body
+
+
+def fill(network: nn.Module, tensors: Mapping[str, Tensor], name: str) -> None:
+    """Load a checkpoint's tensors. Published ones differ in which biases they have."""
+    for path, module in network.named_modules():
+        if isinstance(module, nn.Linear):
+            has_bias = f"{path.removeprefix('body.')}.bias" in tensors
+            module.register_parameter(
+                "bias", nn.Parameter(torch.empty(module.out_features)) if has_bias else None
+            )
+    for path, parameter in network.named_parameters():
+        key = path.removeprefix("body.")
+        if key not in tensors:
+            raise RdkError(f"the EAGLE checkpoint {name} lacks {key}")
+        if tensors[key].shape != parameter.shape:
+            raise RdkError(
+                f"{key} in {name} has shape {list(tensors[key].shape)}, "
+                f"but its config.json implies {list(parameter.shape)}"
+            )
+        parameter.data.copy_(tensors[key])
+
+
+def load_eagle(
+    name: str, config: Mapping[str, Any], tensors: Mapping[str, Tensor], target: CausalLM
+) -> EagleDrafter:
+    if any(key.startswith("midlayer.") or "hidden_norm" in key for key in tensors):
+        raise RdkError(f"{name} is an EAGLE-3 checkpoint, which is not supported")
+    for key in ("hidden_size", "vocab_size"):
+        if config.get(key) != getattr(target.config, key):
+            raise RdkError(
+                f"{name} was not made for {target.name}: its {key} is {config.get(key)}, "
+                f"not {getattr(target.config, key)}"
+            )
+    network = EagleNetwork(config)
+    fill(network, tensors, name)
+    # Parameters only: rounding the rotary frequencies would shift every position.
+    for parameter in network.to(target.device).parameters():
+        parameter.data = parameter.data.to(target.model.dtype)
+    return EagleDrafter(network.eval().requires_grad_(False), target)
