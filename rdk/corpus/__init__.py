@@ -1,0 +1,1 @@
+"""Files, datasets and the built-in prompts, turned into text and tokens."""

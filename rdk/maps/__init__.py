@@ -1,0 +1,1 @@
+"""From statistics to token maps and weaker-drafter probabilities."""

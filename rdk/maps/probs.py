@@ -1,0 +1,25 @@
+"""The weaker-drafter probability file: one fixed distribution over the vocabulary."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.maps.select import scores
+from rdk.models.vocabulary import Vocabulary
+from rdk.stats.statistics import Statistics
+
+
+def probabilities(
+    statistics: Statistics, vocabulary: Vocabulary, by: str, smoothing: float = 1.0
+) -> Tensor:
+    """float32 [V], from the target's mean or from the counts with `smoothing` added to each."""
+    if by not in ("mean", "freq"):
+        raise RdkError(f"probabilities come from 'mean' or 'freq', not {by!r}")
+    if not (math.isfinite(smoothing) and smoothing >= 0):
+        raise RdkError(f"smoothing must be 0 or more, not {smoothing}")
+    mass = scores(statistics, by)
+    if by == "freq":
+        mass = mass + smoothing * (torch.arange(len(mass)) < vocabulary.tokens)
+    return (mass / mass.sum()).float()

@@ -1,0 +1,99 @@
+"""Ranking tokens, and cutting a map from the ranking."""
+
+import math
+import re
+import warnings
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from rdk.errors import RdkError, RdkWarning
+from rdk.models.vocabulary import Vocabulary
+from rdk.stats.statistics import Statistics
+
+RANKINGS = ("freq", "var", "mean", "blend")
+
+# The id order counts for as much as this many tokens of text.
+_PRIOR_TOKENS = 100_000
+
+
+def scores(statistics: Statistics, by: str) -> Tensor:
+    """float64 [V]: the higher, the more a token is worth keeping."""
+    target = statistics.target
+    if by == "freq":
+        return statistics.counts.double()
+    if by == "blend":
+        # BPE ids are roughly in order of frequency over far more text than a calibration sees.
+        zipf = 1 / (torch.arange(len(statistics.counts), dtype=torch.float64) + 256)
+        seen = target.mean * target.count if target.count else statistics.counts
+        return seen + _PRIOR_TOKENS * zipf / zipf.sum()
+    if by not in RANKINGS:
+        raise RdkError(f"unknown ranking {by!r}: choose from {', '.join(RANKINGS)}")
+    if not target.count:
+        raise RdkError(f"{by!r} needs the target's probabilities: use `rdk build`, not `rdk count`")
+    return target.variance if by == "var" else target.mean
+
+
+def ranking(values: Tensor) -> Tensor:
+    """Every id, the highest value first. Of equal values, the lower id comes first."""
+    return values.argsort(descending=True, stable=True)
+
+
+def top_ids(values: Tensor, size: int, keep: Collection[int] = ()) -> list[int]:
+    """Exactly `size` ids, best first: those in `keep`, and the best of the others."""
+    if not 0 < size <= len(values):
+        raise RdkError(f"a map's size must be from 1 to {len(values):,}, not {size:,}")
+    order = ranking(values)
+    kept = torch.isin(order, torch.tensor(list(keep), dtype=torch.long))
+    return order[kept | ((~kept).cumsum(0) <= size - kept.sum())].tolist()
+
+
+def required_ids(vocabulary: Vocabulary, size: int, *, keep_bytes: bool = True) -> set[int]:
+    """The ids that every map keeps. Refuses a size that cannot be met."""
+    keep = {*vocabulary.stop_ids, *vocabulary.byte_ids * keep_bytes}
+    if not 0 < size <= vocabulary.tokens:
+        raise RdkError(f"a map's size must be from 1 to {vocabulary.tokens:,}, not {size:,}")
+    if size < len(keep):
+        what = "stop and single-byte" if keep_bytes else "stop"
+        hint = "; `rdk map --no-keep-bytes` needs fewer" if keep_bytes else ""
+        raise RdkError(f"{size:,} ids cannot hold the {len(keep)} {what} tokens{hint}")
+    return keep
+
+
+def select(
+    statistics: Statistics, vocabulary: Vocabulary, by: str, size: int, *, keep_bytes: bool = True
+) -> list[int]:
+    """A map with every stop token and no padding id."""
+    values = scores(statistics, by)[: vocabulary.tokens]
+    return top_ids(values, size, required_ids(vocabulary, size, keep_bytes=keep_bytes))
+
+
+def warn_if_filled(values: Tensor, size: int) -> None:
+    if (seen := int(values.count_nonzero())) < size:
+        warnings.warn(
+            f"only {seen:,} distinct tokens were seen, so the map of {size:,} is filled with the "
+            "lowest unseen ids",
+            RdkWarning,
+            stacklevel=3,
+        )
+
+
+def parse_size(size: int | str, vocab_size: int) -> int:
+    """A number of ids, or a percentage of the vocabulary such as "25%", rounded down."""
+    text = str(size).strip()
+    if re.fullmatch(r"-?\d+([,_]\d{3})*", text):
+        return int(text.replace(",", ""))
+    if re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%", text):
+        return math.floor(round(vocab_size * float(text[:-1]) / 100, 6))
+    raise RdkError(f"a size is a number of ids or a percentage such as 25%, not {text!r}")
+
+
+def map_size(size: int | str | None, vocabulary: Vocabulary) -> int:
+    """A bundle's map size. By default a quarter of the vocabulary, and at most 32,768."""
+    if size is None:
+        least = len({*vocabulary.stop_ids, *vocabulary.byte_ids})
+        return max(min(vocabulary.tokens // 4, 32_768), least, 1)
+    number = parse_size(size, vocabulary.tokens)
+    required_ids(vocabulary, number)
+    return number
