@@ -1,0 +1,1 @@
+"""Draft heads: from a drafter's hidden states to a distribution over the target's tokens."""

@@ -1,0 +1,14 @@
+"""The baseline: softmax(W h)."""
+
+from torch import Tensor
+
+from rdk.heads.base import Head, softmax_over
+
+
+class FullHead(Head):
+    @property
+    def bytes_per_step(self) -> int:
+        return 2 * self.weight.numel()
+
+    def distribution(self, hidden: Tensor) -> Tensor:
+        return softmax_over(self.weight, hidden)

@@ -1,0 +1,1 @@
+"""The sketch head: guess the cold logits cheaply, then compute the few that matter."""

@@ -1,0 +1,100 @@
+"""Fitting a sketch: two eigendecompositions and a rounding pass. docs/sketch.md has the maths."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rdk.kernels.operands import Sketch, pack
+from rdk.stats.moments import Moments
+
+_CHUNK = 16384  # rows of W at a time
+_BLOCK = 32  # columns rounded between two updates of the rest
+_QUERY_SPREAD = 14  # of z, in int8 steps: 9 deviations fit, and rounding adds 0.04% of noise
+_ALLOWANCE = 2  # deviations of a token's own error added to its estimate
+
+
+class SketchFitter:
+    """Does once the work that all ranks share."""
+
+    def __init__(self, weight: Tensor, states: Moments) -> None:
+        self._weight = weight.detach()
+        self._mean = states.mean.to(weight.device)
+        rows = Moments.empty()
+        for chunk in self._weight.split(_CHUNK):
+            rows += Moments.of(chunk, outer=True)
+        self._centre = rows.mean.float()
+
+        # With covariance L Lᵀ, a row's logit error is the length of its error times L.
+        variances, axes = torch.linalg.eigh(states.variance.to(weight.device))
+        thin = len(variances) / states.count  # few states leave directions unseen
+        variances = variances.clamp(min=0) + 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
+        spreads = variances.clamp(min=1e-30).sqrt()
+        root = axes * spreads
+        energies, turn = torch.linalg.eigh(root.T @ rows.variance @ root)
+        self._energies = energies.flip(0).clamp(min=1e-9 * float(energies[-1]) + 1e-60)
+        self._to_components = (root @ turn.flip(1)).float()  # for rows of W
+        self._from_states = ((axes / spreads) @ turn.flip(1)).T
+
+    def fit(self, rank: int) -> Sketch:
+        kept = min(rank, len(self._energies))
+        sizes = self._energies[:kept].sqrt()
+        # A random rotation gives all columns one spread, so that one grid suits them all.
+        noise = torch.randn(rank, kept, generator=torch.Generator().manual_seed(0))
+        mix = torch.linalg.qr(noise.to(sizes)).Q.T  # [kept, rank], orthonormal rows
+        encode, decode = mix / sizes[:, None], mix.T * sizes
+        query_covariance = decode @ decode.T
+        feedback = _error_feedback(query_covariance)
+        unit = float(query_covariance.diagonal().mean().sqrt()) / _QUERY_SPREAD
+
+        codes, scales, biases = [], [], []
+        for chunk in self._weight.split(_CHUNK):
+            rows = chunk.float() - self._centre
+            exact = rows @ self._to_components
+            levels = _round(exact[:, :kept] @ encode.float(), feedback)
+            guess = levels @ decode.float()
+            length, guess_length = exact.norm(dim=1), guess.norm(dim=1)
+            cosine = ((guess * exact[:, :kept]).sum(1) / (length * guess_length)).nan_to_num()
+            # Least squares would shrink the estimate just where it counts: at a state that
+            # points along the token's own row. This scale makes it right there.
+            scale = length / guess_length / cosine.clamp(min=0.25)
+            error = length * (1 - cosine.square()).clamp(min=0).sqrt()
+            codes.append(pack(levels))
+            scales.append(scale * unit)
+            biases.append(rows @ self._mean.float() + _ALLOWANCE * error)
+
+        projection = decode @ self._from_states[:kept] / unit
+        gain = 2.0 ** math.ceil(math.log2(projection.abs().max()))
+        projection = (projection / gain).bfloat16()
+        bias = torch.cat(biases)
+        return Sketch(
+            projection=projection,
+            gain=gain,
+            offset=(gain * projection.double() @ self._mean).float(),
+            codes=torch.cat(codes),
+            scale=torch.cat(scales).bfloat16(),
+            bias=(bias - bias.median()).bfloat16(),
+        )
+
+
+def _error_feedback(covariance: Tensor) -> Tensor:
+    """Row i: how the later columns best make up for an error in column i (GPTQ's rule)."""
+    damping = 1e-3 * covariance.diagonal().mean() * torch.eye(len(covariance)).to(covariance)
+    factor: Tensor = torch.linalg.cholesky(torch.linalg.inv(covariance + damping), upper=True)
+    return (factor / factor.diagonal()[:, None]).float()
+
+
+def _round(values: Tensor, feedback: Tensor) -> Tensor:
+    """[N, r] to levels -3, -1, 1 and 3, on a step of each row's own spread: best for a Gaussian."""
+    step = values.square().mean(1, keepdim=True).sqrt()
+    columns = (values / step).nan_to_num().T.contiguous()
+    for start in range(0, len(columns), _BLOCK):
+        end = start + _BLOCK
+        errors = torch.empty_like(columns[start:end])
+        for i, error in enumerate(errors, start):
+            rounded = columns[i].floor().clamp_(-2, 1).add_(0.5)
+            torch.sub(columns[i], rounded, out=error)
+            columns[i] = rounded
+            columns[i + 1 : end].addr_(feedback[i, i + 1 : end], error, alpha=-1)
+        columns[end:].addmm_(feedback[start:end, end:].T, errors, alpha=-1)
+    return 2 * columns.T

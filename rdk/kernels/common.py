@@ -1,0 +1,53 @@
+"""Device functions that several kernels share."""
+
+import functools
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import cuda
+
+from rdk.kernels import operands
+
+EXCLUDED = tl.constexpr(operands.EXCLUDED)
+TAKEN = tl.constexpr(-(2**31))
+
+
+@functools.cache
+def launch_options(device: torch.device) -> dict[str, bool]:
+    """From Hopper on, a kernel can start while the one before it drains."""
+    overlap = is_nvidia(device) and torch.cuda.get_device_capability(device)[0] >= 9
+    return {"OVERLAP": True, "launch_pdl": True} if overlap else {"OVERLAP": False}
+
+
+def is_nvidia(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.version.hip is None
+
+
+@triton.jit
+def await_inputs(OVERLAP: tl.constexpr):
+    """Nothing that an earlier kernel writes may be read before this, and nothing be written."""
+    if OVERLAP:
+        cuda.gdc_wait()
+        cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def finite(logits):
+    """As `twin.finite`."""
+    return tl.where(logits > EXCLUDED, tl.minimum(logits, -EXCLUDED), EXCLUDED)
+
+
+@triton.jit
+def sort_key(x):
+    """int32 in the order of the float32 `x`: a warp reduces integers in one instruction."""
+    bits = x.to(tl.int32, bitcast=True)
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@triton.jit
+def take_best(keys, columns):
+    """The highest key, its first column, and the keys without it."""
+    best = tl.max(keys, 0)
+    column = tl.min(tl.where(keys == best, columns, 2**30), 0)
+    return best, column, tl.where(columns == column, TAKEN, keys)

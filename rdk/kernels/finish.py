@@ -1,0 +1,58 @@
+"""Step 4: softmax over the scored tokens, and the top k."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rdk.kernels.common import await_inputs, launch_options, sort_key, take_best
+
+
+@triton.jit
+def _finish(
+    logits,
+    ids,
+    top_probs,
+    top_ids,
+    K: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    row = tl.program_id(0)
+    columns, place = tl.arange(0, BLOCK), tl.arange(0, BLOCK_K)
+    await_inputs(OVERLAP)
+
+    values = tl.load(logits + row * WIDTH + columns, columns < WIDTH, -float("inf"))
+    highest = tl.max(values, 0)
+    mass = tl.sum(tl.exp(values - highest), 0)
+    keys = sort_key(values)
+    chosen = tl.zeros((BLOCK_K,), tl.int32)
+    for i in range(K):
+        _, column, keys = take_best(keys, columns)
+        chosen = tl.where(place == i, column, chosen)
+
+    probs = tl.exp(tl.load(logits + row * WIDTH + chosen) - highest) / mass
+    tl.store(top_probs + row * K + place, probs, place < K)
+    tl.store(top_ids + row * K + place, tl.load(ids + row * WIDTH + chosen), place < K)
+
+
+def tiles(width: int) -> dict[str, int]:
+    return dict(num_warps=1 if width <= 1024 else 4)
+
+
+def finish(logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    rows, width = logits.shape
+    top_probs = torch.empty(rows, k, dtype=torch.float32, device=logits.device)
+    top_ids = torch.empty(rows, k, dtype=torch.long, device=logits.device)
+    _finish[(rows,)](
+        *(logits, ids, top_probs, top_ids),
+        K=k,
+        WIDTH=width,
+        BLOCK_K=triton.next_power_of_2(k),
+        BLOCK=triton.next_power_of_2(width),
+        **tiles(width),
+        **launch_options(logits.device),
+    )
+    return top_probs, top_ids

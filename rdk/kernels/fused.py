@@ -1,0 +1,34 @@
+"""The draft step as four Triton launches: static shapes, no host sync, safe in CUDA graphs."""
+
+import torch
+from torch import Tensor
+
+from rdk.kernels.finish import finish
+from rdk.kernels.operands import Operands
+from rdk.kernels.project import project
+from rdk.kernels.rescore import rescore
+from rdk.kernels.scan import scan
+
+_ROWS = 4096  # at a time, which keeps every offset within int32
+
+
+class TritonStep:
+    """As `TorchStep`, for a contiguous 16-bit weight."""
+
+    def __init__(self, operands: Operands) -> None:
+        self.operands = operands
+
+    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        op = self.operands
+        hidden = hidden.to(op.weight.dtype).contiguous()
+        logits = torch.empty(len(hidden), op.width, dtype=torch.float32, device=hidden.device)
+        ids = torch.empty(len(hidden), op.width, dtype=torch.long, device=hidden.device)
+        with torch.cuda.device_of(hidden):
+            for start in range(0, len(hidden), _ROWS):
+                part = [tensor[start : start + _ROWS] for tensor in (hidden, logits, ids)]
+                rescore(op, scan(op, project(op, *part)), *part)
+        return logits, ids
+
+    def topk(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        with torch.cuda.device_of(hidden):
+            return finish(*self.score(hidden), k)

@@ -1,0 +1,89 @@
+"""Step 1: hidden states times [projection; hot rows of W]."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rdk.kernels.common import await_inputs, finite, launch_options
+from rdk.kernels.operands import Operands
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _project(
+    hidden,
+    projection,
+    offset,
+    weight,
+    hot,
+    z,
+    logits,
+    ids,
+    gain,
+    rows,
+    D: tl.constexpr,
+    RANK: tl.constexpr,
+    HOT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    SPLIT: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    first = tl.program_id(1) * BLOCK_N
+    n = first + tl.arange(0, BLOCK_N)
+    is_hot = first >= RANK
+    await_inputs(OVERLAP)
+    token = tl.load(hot + n - RANK, (n >= RANK) & (n < RANK + HOT), 0)
+    source = weight if is_hot else projection
+    row_start = tl.where(is_hot, token, n) * D
+
+    # Each warp takes its own part of k. In one chain, the d / 16 dependent mma set the time.
+    k = tl.arange(0, SPLIT)[:, None] * BLOCK_K + tl.arange(0, BLOCK_K)
+    left = hidden + m[None, :, None] * D + k[:, None, :]
+    right = source + row_start[None, None, :] + k[:, :, None]
+    parts = tl.zeros((SPLIT, BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, D, SPLIT * BLOCK_K):
+        inside = k < D - start
+        a = tl.load(left + start, inside[:, None, :] & (m < rows)[None, :, None], 0.0)
+        b = tl.load(right + start, inside[:, :, None], 0.0)
+        parts = tl.dot(a, b, parts)
+    total = tl.sum(parts, 0)
+
+    if is_hot:
+        cell = m[:, None] * WIDTH + n - RANK
+        wanted = (m < rows)[:, None] & (n < RANK + HOT)
+        tl.store(logits + cell, finite(total), wanted)
+        tl.store(ids + cell, token[None, :], wanted)
+    else:
+        query = tl.floor(total * gain - tl.load(offset + n) + 0.5)
+        query = tl.where(query > -127, tl.minimum(query, 127), -127)
+        tl.store(z + m[:, None] * RANK + n, query.to(tl.int8), (m < rows)[:, None])
+
+
+def tiles(rows: int) -> dict[str, int]:
+    if rows <= 32:
+        return dict(BLOCK_M=16, BLOCK_N=16, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=5)
+    return dict(BLOCK_M=32, BLOCK_N=32, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=3)
+
+
+def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> Tensor:
+    """Fill the hot columns of `logits` and `ids`, and return z: int8 [M, r]."""
+    sketch, rows = op.sketch, len(hidden)
+    rank, dim = sketch.projection.shape
+    z = torch.empty(rows, rank, dtype=torch.int8, device=hidden.device)
+    tile = tiles(rows)
+    grid = triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(rank + len(op.hot), tile["BLOCK_N"])
+    _project[grid](
+        *(hidden, sketch.projection, sketch.offset, op.weight, op.hot, z, logits, ids),
+        *(sketch.gain, rows),
+        D=dim,
+        RANK=rank,
+        HOT=len(op.hot),
+        WIDTH=op.width,
+        **tile,
+        **launch_options(hidden.device),
+    )
+    return z

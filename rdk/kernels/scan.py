@@ -1,0 +1,98 @@
+"""Step 2: estimate every logit from 2-bit codes on the int8 tensor cores; keep group winners."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rdk.kernels.common import await_inputs, is_nvidia, launch_options, sort_key
+from rdk.kernels.operands import Operands
+
+
+@triton.jit
+def _levels(codes, FIELD: tl.constexpr, PTX: tl.constexpr):
+    """32 times one field's levels: its two bits moved to the top of the byte, then a one."""
+    if PTX:  # the same on four bytes at once, which the compiler does not find
+        return tl.inline_asm_elementwise(
+            f"shl.b32 $0, $1, {2 * FIELD}; lop3.b32 $0, $0, 0xC0C0C0C0, 0x20202020, 0xEA;",
+            "=r,r",
+            [codes],
+            dtype=tl.int8,
+            is_pure=True,
+            pack=4,
+        )
+    else:
+        return (codes << (2 * FIELD) & -64) | 32
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _scan(
+    codes,
+    scale,
+    bias,
+    z,
+    winners,
+    rows,
+    BYTES: tl.constexpr,
+    GROUPS: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PREFETCH: tl.constexpr,
+    PTX: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):
+    # Programs that share a tile of codes run side by side, so that it is fetched once.
+    m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    tile = tl.program_id(1)
+    n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
+    k = tl.arange(0, BLOCK_K)
+    if OVERLAP and PREFETCH:
+        line = tl.minimum(tl.arange(0, PREFETCH) * 128, BLOCK_N * BYTES - 1)
+        tl.inline_asm_elementwise(
+            "prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [codes + tile * BLOCK_N * BYTES + line],
+            dtype=tl.int32, is_pure=False, pack=1,
+        )
+    token_scale = tl.load(scale + n).to(tl.float32) / 32
+    token_bias = tl.load(bias + n).to(tl.float32)
+    await_inputs(OVERLAP)
+
+    sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
+    for start in range(0, BYTES, BLOCK_K):
+        inside = k < BYTES - start
+        packed = tl.load(codes + n[:, None] * BYTES + start + k, inside[None, :], 0)
+        query = z + m * (4 * BYTES) + start + k[:, None]
+        for field in tl.static_range(4):
+            part = tl.load(query + field * BYTES, inside[:, None] & (m < rows), 0)
+            sums = tl.dot(_levels(packed, field, PTX), part, sums, out_dtype=tl.int32)
+    estimates = sums.to(tl.float32) * token_scale[:, None] + token_bias[:, None]
+
+    # The lane rides in the key's lowest bits, so one maximum gives both winner and score.
+    keys = (sort_key(estimates) & -LANES) | (n % LANES)[:, None]
+    best = tl.max(tl.reshape(keys, (BLOCK_N // LANES, LANES, BLOCK_M)), 1)
+    group = tile * (BLOCK_N // LANES) + tl.arange(0, BLOCK_N // LANES)
+    tl.store(winners + m * GROUPS + group[:, None], best, (m < rows)[None, :])
+
+
+def tiles(rows: int) -> dict[str, int]:
+    block_m = min(max(triton.next_power_of_2(rows), 16), 64)
+    return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, PREFETCH=0, num_warps=4, num_stages=3)
+
+
+def scan(op: Operands, z: Tensor) -> Tensor:
+    """int32 [M, groups]: each group's best estimate as a sort key, tagged with its lane."""
+    sketch, rows = op.sketch, len(z)
+    winners = torch.empty(rows, op.groups, dtype=torch.int32, device=z.device)
+    tile = tiles(rows)
+    grid = triton.cdiv(rows, tile["BLOCK_M"]), len(sketch.codes) // tile["BLOCK_N"]
+    _scan[grid](
+        *(sketch.codes, sketch.scale, sketch.bias, z, winners, rows),
+        BYTES=sketch.codes.shape[1],
+        GROUPS=op.groups,
+        LANES=op.lanes,
+        PTX=is_nvidia(z.device),
+        **tile,
+        **launch_options(z.device),
+    )
+    return winners

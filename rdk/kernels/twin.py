@@ -1,0 +1,58 @@
+"""The draft step in plain torch: the path for every device without Triton, and the oracle."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rdk.kernels.operands import EXCLUDED, PICKS, Operands, unpack
+
+_ROWS = 64  # at a time, which bounds the [rows, V] scores and the gathered rows
+
+
+class TorchStep:
+    def __init__(self, operands: Operands) -> None:
+        self.operands = operands
+        sketch, weight = operands.sketch, operands.weight
+        # Without VNNI, torch's int8 matmul is a plain loop. float32 holds the same sums exactly.
+        self._integer = weight.is_cpu and torch.cpu.get_capabilities().get("avx512_vnni", False)
+        self._levels = unpack(sketch.codes).to(torch.int8 if self._integer else torch.float32)
+        self._first = torch.cat([sketch.projection, weight[operands.hot]]).float()
+        self._scale, self._bias = sketch.scale.float(), sketch.bias.float()
+
+    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """[M, d] to exact float32 logits and their ids, [M, width]: hot first, then candidates.
+
+        A slice with too few tokens to pick from leaves logits of -inf.
+        """
+        logits, ids = zip(*map(self._score, hidden.split(_ROWS)), strict=True)
+        return torch.cat(logits), torch.cat(ids)
+
+    def topk(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        logits, ids = self.score(hidden)
+        columns = logits.topk(k).indices
+        return logits.softmax(-1).gather(1, columns), ids.gather(1, columns)
+
+    def _score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        op, sketch, rows = self.operands, self.operands.sketch, len(hidden)
+        hidden = hidden.float()
+        z, hot_logits = F.linear(hidden, self._first).split([len(sketch.offset), len(op.hot)], 1)
+        z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
+
+        matmul = torch._int_mm if self._integer else torch.mm
+        estimates = torch.addcmul(self._bias, matmul(z.to(self._levels.dtype), self._levels.T), self._scale)
+        estimates = estimates.view(rows, op.slices, op.groups // op.slices, op.lanes)
+
+        best, group = estimates.amax(3).topk(PICKS)
+        lane = estimates.take_along_dim(group[..., None], 2).argmax(3)
+        slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
+        live = (best > EXCLUDED / 2).flatten(1)
+        ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live
+        cold_logits = (hidden[:, None] @ F.embedding(ids, op.weight).float().mT)[:, 0]
+
+        logits = [finite(hot_logits), finite(cold_logits).where(live, -torch.inf)]
+        return torch.cat(logits, 1), torch.cat([op.hot.expand(rows, -1), ids], 1)
+
+
+def finite(logits: Tensor) -> Tensor:
+    """NaN counts as least likely. Any input then gives a distribution over real tokens."""
+    return logits.nan_to_num(EXCLUDED).clamp(EXCLUDED, -EXCLUDED)
