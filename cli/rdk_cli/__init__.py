@@ -1,0 +1,1 @@
+"""The `rdk` command: parse, call the library, show."""

@@ -1,0 +1,16 @@
+"""Wrapping SGLang's functions. Its own hook registry would only log a failure to do so."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def around(owner: Any, name: str, hook: Callable[..., Any], *, static: bool = False) -> None:
+    """Have `hook(original, ...)` called in place of `owner.name`. Raises if there is none."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, *args, **kwargs)
+
+    setattr(owner, name, staticmethod(wrapper) if static else wrapper)
