@@ -1,0 +1,105 @@
+"""The Triton kernels against their torch twin: on the GPU if there is one, else interpreted."""
+
+import functools
+
+import pytest
+import torch
+
+from rdk.kernels.fused import TritonStep
+from rdk.kernels.operands import arrange
+from rdk.kernels.twin import TorchStep
+from tests.support.sketches import fitted, random_problem
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+
+
+@functools.cache
+def steps(size, dim, rank, hot, candidates, dtype):
+    weight, hidden = random_problem(size, dim)
+    weight, hidden = weight.to(DEVICE, dtype), hidden.to(DEVICE, dtype)
+    hot_ids = torch.randperm(size, generator=torch.Generator().manual_seed(1))[:hot]
+    operands = arrange(fitted(weight, hidden, rank), weight, hot_ids, candidates)
+    return TritonStep(operands), TorchStep(operands), hidden
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("size", "dim", "rank", "hot", "candidates", "rows", "k"),
+    [
+        (300, 32, 64, 7, 8, 1, 1),
+        (2999, 100, 64, 33, 16, 3, 5),
+        (5003, 333, 320, 64, 16, 17, 8),
+        (40_000, 72, 64, 16, 32, 2, 10),
+        (1000, 1100, 128, 20, 4, 70, 2),
+        pytest.param(49_152, 576, 320, 1024, 256, 512, 8, marks=gpu),
+        pytest.param(128_256, 4096, 1280, 512, 128, 8, 8, marks=gpu),
+    ],
+)
+def test_matches_twin(size, dim, rank, hot, candidates, rows, k, dtype):
+    fused, twin, hidden = steps(size, dim, rank, hot, candidates, dtype)
+    hidden = hidden[:rows]
+    logits, ids = fused.score(hidden)
+    exact = (hidden.double() @ fused.operands.weight.double().T).gather(1, ids)
+    torch.testing.assert_close(logits.double(), exact, atol=1e-3, rtol=1e-4)
+    # Sums in another order can round a component of z the other way, which moves a last pick.
+    expected_ids = twin.score(hidden)[1]
+    assert (ids[:, hot:, None] == expected_ids[:, None, hot:]).any(2).float().mean() > 0.98
+    assert torch.equal(ids[:, :hot], expected_ids[:, :hot])
+
+    probs, top = fused.topk(hidden, k)
+    expected = logits.softmax(-1).topk(k)
+    torch.testing.assert_close(probs, expected.values, atol=1e-6, rtol=1e-4)
+    assert torch.equal(top, ids.gather(1, expected.indices))
+
+
+def test_512_rows_equal_the_same_rows_alone():
+    fused, _, hidden = steps(300, 32, 64, 7, 4, torch.float16)
+    together, alone = fused.topk(hidden[:512], 2), fused.topk(hidden[509:512], 2)
+    assert torch.equal(together[1][509:], alone[1])
+    torch.testing.assert_close(together[0][509:], alone[0])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes with numpy
+@pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
+def test_nan_and_inf_give_distinct_real_ids_and_spare_other_rows(which):
+    *both, hidden = steps(2999, 100, 64, 33, 16, torch.float16)
+    bad = hidden[:6].clone()
+    bad[0], bad[1], bad[2], bad[3, 5], bad[4] = torch.nan, torch.inf, -torch.inf, torch.inf, 6e4
+    probs, ids = both[which].topk(bad, 40)
+    assert ids.min() >= 0 and ids.max() < 2999
+    assert all(len(set(row)) == 40 for row in ids.tolist())
+    assert probs.isfinite().all()
+    assert torch.equal(ids[5], both[which].topk(hidden[:6], 40)[1][5])
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
+def test_fewer_cold_tokens_than_candidates_gives_the_full_softmax(which):
+    *both, hidden = steps(40, 32, 64, 35, 64, torch.float16)
+    step, hidden = both[which], hidden[:2]
+    assert step.operands.reach == 40
+    expected = (hidden.float() @ step.operands.weight.float().T).softmax(-1).topk(40)
+    probs, ids = step.topk(hidden, 40)
+    assert torch.equal(ids, expected.indices)
+    torch.testing.assert_close(probs, expected.values, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
+def test_no_rows(which):
+    *both, hidden = steps(300, 32, 64, 7, 8, torch.float16)
+    assert [tensor.shape for tensor in both[which].topk(hidden[:0], 3)] == [(0, 3), (0, 3)]
+
+
+@gpu
+def test_graph_replays_follow_their_input():
+    fused, _, hidden = steps(49_152, 576, 320, 1024, 256, torch.float16)
+    static = hidden[:8].clone()
+    fused.topk(static, 8)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # capture fails at any host sync
+        probs, ids = fused.topk(static, 8)
+    for rows in hidden[:400].split(8):
+        static.copy_(rows)
+        graph.replay()
+        expected = fused.topk(rows, 8)
+        assert torch.equal(probs, expected[0]) and torch.equal(ids, expected[1])

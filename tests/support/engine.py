@@ -1,0 +1,113 @@
+"""Real SGLang, each engine in a process of its own: a scheduler's crash kills its parent."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+STANDINS = Path(__file__).parent / "standins"
+TREE = dict(speculative_num_steps=5, speculative_eagle_topk=8, speculative_num_draft_tokens=64)
+CHAIN = dict(speculative_num_steps=3, speculative_eagle_topk=1, speculative_num_draft_tokens=4)
+
+_COMMON = dict(
+    grammar_backend="none",
+    max_total_tokens=4096,
+    context_length=512,
+    max_running_requests=4,
+    host="127.0.0.1",
+    random_seed=0,
+    log_level="info",
+)
+DEFAULTS = {
+    "cpu": _COMMON
+    | dict(
+        device="cpu",
+        dtype="float32",
+        prefill_attention_backend="intel_amx",
+        decode_attention_backend="intel_amx",
+        speculative_draft_attention_backend="intel_amx",
+    ),
+    "cuda": _COMMON
+    | dict(
+        dtype="float16",
+        attention_backend="triton",
+        sampling_backend="pytorch",
+        disable_flashinfer_autotune=True,
+        disable_prefill_cuda_graph=True,
+        cuda_graph_max_bs_decode=4,
+    ),
+}
+
+
+def environment(device):
+    models = Path(find_spec("sglang").origin).parent / "srt" / "models"
+    unused = {path.stem for path in models.iterdir()} - {
+        *("llama", "llama_eagle", "llama_eagle3", "qwen2", "qwen2_eagle", "qwen3", "gemma2")
+    }
+    env = os.environ | {
+        # Without the first, SGLang opens a socket towards a public address to learn its own.
+        "SGLANG_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+        "SGLANG_DISABLED_MODEL_ARCHS": ",".join(unused),  # importing them is most of a start
+    }
+    env.pop("TRITON_INTERPRET", None)
+    standins = []
+    if device == "cpu":
+        standins = ["cpu", "common"]
+        env |= dict(SGLANG_USE_CPU_ENGINE="1", TORCHDYNAMO_DISABLE="1", CUDA_VISIBLE_DEVICES="")
+    elif find_spec("sgl_kernel") is None:
+        standins = ["gpu", "common"]
+    paths = [*(str(STANDINS / name) for name in standins), env.get("PYTHONPATH")]
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+@contextmanager
+def process(command, device, log):
+    """Ends the process and its children on the way out."""
+    with open(log, "w") as file:
+        child = subprocess.Popen(
+            command, env=environment(device), stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        yield child
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, 9)
+        child.wait()
+
+
+@dataclass
+class Run:
+    log: str
+    answers: list | None  # None if the engine failed
+
+    def __getitem__(self, part):
+        assert self.answers is not None, self.log[-6000:]
+        return [answer[part] for answer in self.answers]
+
+    @property
+    def accept_length(self):
+        return sum(len(tokens) - 1 for tokens in self["tokens"]) / sum(self["cycles"])
+
+
+def run_engine(prompts, *, new_tokens=48, sampling=None, device="cpu", **arguments):
+    """Answer the prompts, which are lists of ids, in one batch."""
+    greedy = dict(temperature=0, max_new_tokens=new_tokens)
+    job = dict(engine=DEFAULTS[device] | arguments, prompts=prompts, sampling=greedy | (sampling or {}))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "job.json").write_text(json.dumps(job, default=str))
+        command = [sys.executable, str(Path(__file__).with_name("engine_main.py")), name]
+        with process(command, device, folder / "log") as child:
+            child.wait(timeout=900)
+        result = folder / "answers.json"
+        answers = json.loads(result.read_text()) if result.exists() else None
+        return Run((folder / "log").read_text(), answers)

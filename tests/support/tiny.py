@@ -1,0 +1,106 @@
+"""Tiny models of the real architectures, wired by hand so that their drafts get accepted.
+
+Each token has one successor, whose row of the head is that token's embedding. The target's layers
+add only a little to the embedding, so it follows the successors by a wide margin, in any dtype.
+The drafters see the same signal through noise, and are right about two times in three.
+"""
+
+import functools
+import json
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from rdk.corpus.writing import builtin_prompts
+from rdk.models.eagle import EagleNetwork
+
+VOCAB, DIM = 4096, 128
+BOS, EOS = 0, 1
+TEMPLATE = (
+    "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+
+@functools.cache
+def _trained(size):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([doc.content[0]["content"] for doc in builtin_prompts()], trainer)
+    spec = json.loads(tokenizer.to_str())
+    vocab = spec["model"]["vocab"]
+    vocab |= {f"unused{i}": i for i in range(len(vocab), size)}
+    return json.dumps(spec)
+
+
+def make_tokenizer(size=VOCAB):
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_trained(size)),
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=TEMPLATE,
+    )
+
+
+def make_config(family="llama", **changes):
+    settings = dict(
+        vocab_size=VOCAB,
+        hidden_size=DIM,
+        intermediate_size=256,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2 if family == "qwen2" else 1,
+        head_dim=64 if family == "qwen2" else 128,
+        max_position_embeddings=1024,
+        tie_word_embeddings=False,
+        bos_token_id=BOS,
+        eos_token_id=EOS,
+    )
+    return AutoConfig.for_model(family, **settings | changes)
+
+
+def make_lm(folder, *, noise=0.0, sharpness=0.15, family="llama", tokens=None, **changes):
+    """A target, or with `noise` a standalone drafter for the target of the same settings."""
+    torch.manual_seed(0)
+    config = make_config(family, **changes)
+    model = AutoModelForCausalLM.from_config(config)
+    embedding = torch.randn(config.vocab_size, config.hidden_size)
+    # One cycle through all the ordinary tokens: no answer repeats itself or stops.
+    cycle = 2 + torch.randperm((tokens or config.vocab_size) - 2)
+    head = torch.randn_like(embedding)
+    head[cycle.roll(-1)] = embedding[cycle]
+    model.lm_head.weight.data = sharpness * head
+    model.get_input_embeddings().weight.data = embedding + noise * torch.randn_like(embedding)
+    model.save_pretrained(folder)
+    make_tokenizer(tokens or config.vocab_size).save_pretrained(folder)
+    return folder
+
+
+def make_eagle(folder, *, family="llama", fc_name="fc", gain=2.0, **changes):
+    """An EAGLE checkpoint as published: one layer, and neither a head nor a tokenizer."""
+    torch.manual_seed(1)
+    config = make_config(family, num_hidden_layers=1).to_diff_dict()
+    config |= {"architectures": [f"{family.capitalize()}ForCausalLMEagle"]} | changes
+    network = EagleNetwork(config)
+    for name, parameter in network.body.named_parameters():
+        if "proj" in name:  # large enough that attention and positions shape the output
+            parameter.data.normal_(std=0.06)
+    network.fc.weight.data.normal_(std=0.06)[:, DIM:] *= 0.5
+    network.fc.weight.data[:, :DIM] += torch.eye(DIM) * gain / 6
+    tensors = {
+        key.removeprefix("body.").replace("fc.", f"{fc_name}."): value
+        for key, value in network.state_dict().items()
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
