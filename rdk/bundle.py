@@ -1,15 +1,15 @@
 """The folder that `rdk build` and `rdk count` write. docs/bundle.md describes it."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from rdk import __version__
 from rdk.errors import RdkError, first_line
-from rdk.files import StrPath, load_tensors, replacing_folder, save_bytes, save_tensors
+from rdk.files import StrPath, load_tensors, require_file, save_bytes, save_tensors
+from rdk.logits import Shaping
+from rdk.maps.origin import Origin, file_digest
 from rdk.models.vocabulary import Vocabulary
 from rdk.stats.statistics import Statistics
 
@@ -26,6 +26,7 @@ MAPS = {
     "blend": "indices_to_keep_recommended.pt",
 }
 FILES = frozenset({MANIFEST, STATISTICS, SKETCH, PROBS, VARIANCE, *MAPS.values()})
+_SECTIONS = {"models", "data", "settings", "sketch", "affinity", "results", "shaping", "files"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ class Bundle:
 def open_bundle(path: StrPath) -> Bundle:
     path = Path(path)
     if not path.is_dir():
-        raise RdkError(f"{path} is not a bundle folder" if path.exists() else f"{path} does not exist")
+        raise RdkError(
+            f"{path} is not a bundle folder" if path.exists() else f"{path} does not exist"
+        )
     if not (path / MANIFEST).is_file():
         raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")
     try:
@@ -52,12 +55,16 @@ def open_bundle(path: StrPath) -> Bundle:
                 f"{path} is a bundle of format {manifest['format']}, and this RDK reads formats "
                 f"up to {FORMAT}: upgrade rdk-draft"
             )
+        if missing := _SECTIONS - manifest.keys():
+            raise KeyError(min(missing))
         bundle = Bundle(path, manifest)
         vocabulary_of(bundle)
     except RdkError:
         raise
     except (ValueError, KeyError, TypeError) as error:
-        raise RdkError(f"{path / MANIFEST} is not a bundle's manifest: {first_line(error)}") from error
+        raise RdkError(
+            f"{path / MANIFEST} is not a bundle's manifest: {first_line(error)}"
+        ) from error
     return bundle
 
 
@@ -72,22 +79,30 @@ def statistics_of(bundle: Bundle) -> Statistics:
     return Statistics.from_tensors(tensors)
 
 
-@contextmanager
-def new_bundle(out: Path) -> Iterator[Path]:
-    """A folder to fill. It becomes `out` in one step, in place of any earlier bundle."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        try:
-            open_bundle(out)
-        except RdkError as error:
-            raise RdkError(f"will not overwrite {out}: {error}") from error
-    with replacing_folder(out, FILES) as folder:
-        yield folder
+def origin_of(bundle: Bundle) -> Origin:
+    vocabulary = vocabulary_of(bundle)
+    return Origin(bundle.manifest["models"]["target"], vocabulary.fingerprint, vocabulary.size)
+
+
+def verify(bundle: Bundle) -> None:
+    """Refuse a bundle whose files are not the ones that its manifest lists."""
+    for name, digest in bundle.manifest["files"].items():
+        require_file(bundle.path / name)
+        if file_digest(bundle.path / name) != digest:
+            raise RdkError(f"{bundle.path / name} is truncated, or was changed after it was built")
 
 
 def write_core(
     folder: Path, vocabulary: Vocabulary, statistics: Statistics, **sections: object
 ) -> None:
-    """What every bundle has: the statistics and the manifest."""
+    """What every bundle has, the statistics and the manifest, once all else is in `folder`."""
     save_tensors(statistics.to_tensors(), folder / STATISTICS)
-    manifest = {"format": FORMAT, "rdk": __version__, **sections, "vocabulary": asdict(vocabulary)}
+    manifest = {
+        "format": FORMAT,
+        "rdk": __version__,
+        "sketch": None, "affinity": None, "results": None, "shaping": asdict(Shaping()),
+        **sections,
+        "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
+        "vocabulary": asdict(vocabulary),
+    }
     save_bytes(json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n", folder / MANIFEST)

@@ -1,11 +1,11 @@
 """Reading tensors without running code, and writing so that a failure loses nothing."""
 
 import ctypes
+import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 
 import torch
@@ -31,29 +31,37 @@ def load_pt(path: Path) -> object:
         raise
     except Exception as error:  # the unpickler raises whatever a damaged byte leads to
         raise RdkError(
-            f"{path} is not a .pt file of plain tensors or numbers: it is cut short, of another "
+            f"{path} is not a .pt file of plain tensors or numbers: it is truncated, of another "
             "format, or holds Python objects"
         ) from error
 
 
 def load_vector(path: Path) -> Tensor:
-    """A .pt file's one-dimensional tensor or list, not empty and all finite."""
-    content = load_pt(path)
-    if isinstance(content, list | tuple) and all(isinstance(x, int | float) for x in content):
-        whole = all(isinstance(x, int) for x in content)
-        content = torch.tensor(content, dtype=torch.long if whole else torch.float64)
+    return as_vector(load_pt(path), path)
+
+
+def as_vector(content: object, path: Path) -> Tensor:
+    """A file's one-dimensional tensor or list, not empty and all finite."""
+    if isinstance(content, list | tuple):
+        if odd := [x for x in content if not isinstance(x, int | float) or abs(x) >= 2**63]:
+            raise RdkError(f"{path} is not a flat list of numbers: it holds {str(odd[0])[:40]!r}")
+        kinds = {type(x) for x in content}
+        content = torch.tensor(content, dtype=torch.float64 if float in kinds else None)
     if not isinstance(content, Tensor):
         raise RdkError(f"{path} holds a {type(content).__name__}, not a vector of numbers")
-    if content.ndim != 1 or not len(content):
-        raise RdkError(f"{path} holds a tensor of shape {list(content.shape)}, not a vector")
+    if not content.numel():
+        raise RdkError(f"{path} is empty")
+    if content.ndim != 1 or content.layout != torch.strided:
+        raise RdkError(f"{path} holds a tensor of shape {list(content.shape)}, not a flat one")
     if not content.isfinite().all():
         raise RdkError(f"{path} holds NaN or infinite values")
     return content.detach()
 
 
 def save_pt(content: object, path: Path) -> None:
-    with _replacing_file(path) as scratch, scratch.open("wb") as file:
-        torch.save(content, file)
+    # Through memory: torch would report a full disk as a RuntimeError about its archive.
+    torch.save(content, buffer := io.BytesIO())
+    save_bytes(buffer.getvalue(), path)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
@@ -70,66 +78,59 @@ def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
 
 
 def save_bytes(content: bytes, path: Path) -> None:
-    with _replacing_file(path) as scratch:
-        scratch.write_bytes(content)
-
-
-@contextmanager
-def _replacing_file(path: Path) -> Iterator[Path]:
+    """`path` is the old file or the whole new one, whatever happens."""
     if path.is_dir():
         raise RdkError(f"{path} is a folder: name a file")
     path = path.resolve()
-    scratch = _scratch_beside(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
+        with scratch.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
-@contextmanager
-def replacing_folder(path: Path, owned: frozenset[str]) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path`, whole, if the block succeeds.
-
-    Of what `path` held, the names in `owned` are dropped and the rest is carried over.
-    """
-    path = path.resolve()
-    if path == Path.cwd() or os.path.ismount(path):
-        raise RdkError(
-            f"{path} is the current folder or a mount point, which cannot be replaced in one "
-            "step: name a folder inside it"
-        )
-    scratch = _scratch_beside(path)
-    scratch.mkdir()
-    try:
-        yield scratch
-    except BaseException:
-        shutil.rmtree(scratch)
-        raise
+def replace_folder(path: Path, new: Path, owned: Collection[str]) -> None:
+    """Put `new` in the place of `path`. What `path` holds beside the `owned` names is kept."""
     if not path.exists():
-        scratch.rename(path)
+        new.rename(path)
         return
-    _exchange(scratch, path)
-    for entry in scratch.iterdir():
-        if entry.name not in owned:
-            entry.rename(path / entry.name)
-    shutil.rmtree(scratch)
+    for entry in path.iterdir():
+        if entry.name in owned:
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, new / entry.name, symlinks=True, copy_function=_link)
+        else:
+            _link(entry, new / entry.name)
+    _exchange(new, path)
+    shutil.rmtree(new)
 
 
-def _scratch_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+def _link(source: StrPath, target: StrPath) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # not every file system has hard links
+        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def _exchange(a: Path, b: Path) -> None:
     """Swap two folders: in one step on Linux, where the file system can."""
     at_cwd, rename_exchange = -100, 2
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
     if renameat2 and renameat2(at_cwd, bytes(a), at_cwd, bytes(b), rename_exchange) == 0:
         return
-    aside = _scratch_beside(b)
+    aside = b.with_name(f"{b.name}.{secrets.token_hex(4)}.previous")
     b.rename(aside)
     a.rename(b)
     aside.rename(a)
+
+
+def model_reference(model: StrPath) -> str:
+    """A hub name, or a folder's path that still holds from another working directory."""
+    return os.path.abspath(model) if os.path.isdir(model) else os.fspath(model)

@@ -21,6 +21,9 @@ class Tally:
         self._done += amount
         self._progress(self._stage, self._done, self._total and max(self._total, self._done))
 
+    def reset(self) -> None:
+        self._done = 0
+
     def __enter__(self) -> "Tally":
         self.add(0)
         return self

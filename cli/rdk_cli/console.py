@@ -1,42 +1,60 @@
 """What every command shares: safe output, progress, and errors without tracebacks."""
 
-import re
+import functools
+import json
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
+from rich import box
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from rdk import RdkError, RdkWarning
+from rdk.printing import printable
 from rdk.progress import Progress
 
 # Users' text stays text: no markup, no emoji codes, and no line broken inside a path.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """With the characters that a terminal would obey spelt out."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
-
 
 def say(text: object = "") -> None:
     out.print(printable(text))
 
 
+def warn(message: object) -> None:
+    err.print(printable(f"warning: {message}"), style="yellow")
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
+) -> None:
+    """At its natural width, so that no figure is ever cut short."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, name in enumerate(header):
+        table.add_column(Text(printable(name)), justify="left" if index in left else "right")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=10_000).print(table)
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Show RDK's warnings and errors as single lines."""
+    """Show warnings, each once, and errors as single lines."""
+    shown = functools.cache(warn)
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         warnings.simplefilter("always", RdkWarning)
-        warnings.showwarning = lambda message, *details, **more: err.print(
-            printable(f"warning: {message}"), style="yellow"
-        )
+        warnings.showwarning = lambda message, *details, **more: shown(str(message))
         try:
             yield
         except (RdkError, OSError) as error:
@@ -69,7 +87,11 @@ def showing_progress() -> Iterator[Progress]:
         display.update(task.id, completed=done, total=total)
         if not err.is_terminal and done and time.monotonic() - logged > 30:
             logged = time.monotonic()
-            left = f" of {total:,}, about {(task.elapsed or 0) * (total / done - 1):.0f} s left" if total else ""
+            left = (
+                f" of {total:,}, about {(task.elapsed or 0) * (total / done - 1):.0f} s left"
+                if total
+                else ""
+            )
             err.print(f"{stage}: {done:,}{left}")
 
     try:

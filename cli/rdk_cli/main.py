@@ -1,19 +1,24 @@
 """The command's entry point. Nothing imported from here may import torch."""
 
 import os
+import sys
 from typing import Annotated
 
 import typer
 
 import rdk
 from rdk.memory import reuse_freed_memory
-from rdk_cli import bundles, maps
+from rdk_cli import bench, bundles, drafting, maps
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(bundles.build)
-app.command()(bundles.count)
-app.command("map")(maps.map_)
-app.command()(maps.probs)
+for command in (bundles.build, bundles.count, bundles.merge, bundles.show):
+    app.command(rich_help_panel="Bundles")(command)
+app.command("map", rich_help_panel="Files for engines")(maps.map_)
+for command in (maps.probs, maps.convert, maps.check):
+    app.command(rich_help_panel="Files for engines")(command)
+for command in (drafting.generate, drafting.compare):
+    app.command(rich_help_panel="Measuring")(command)
+app.command(rich_help_panel="Measuring", context_settings=bench.PASSING_ON)(bench.bench)
 
 
 def _show_version(asked: bool) -> None:
@@ -33,5 +38,7 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     reuse_freed_memory()
     app()

@@ -1,4 +1,4 @@
-"""The unit of calibration: a stretch of tokens that the target has read or written."""
+"""The unit of calibration, a stretch of tokens that the target has read or written, and batching."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,23 +7,27 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from rdk.models.causal import States
+
 T = TypeVar("T")
 
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Passage:
+class Window:
     ids: Tensor  # [T], the target's input
-    hidden: Tensor  # [T, d], the target's last states
-    tokens: Tensor  # [N], what counts as the passage's text: all of `ids`, or just an answer
-    category: str
+    tokens: Tensor  # [N], what counts as its text: all of `ids`, or just an answer
     held_out: bool
+    weight: float = 1
 
     @property
     def scored(self) -> slice:
         """The positions that count: one for each of `tokens`, at the end."""
         return slice(len(self.ids) - len(self.tokens), None)
+
+
+Passage = tuple[Window, States]
 
 
 def is_held_out(index: int) -> bool:
@@ -48,3 +52,16 @@ def batches(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterat
         largest = max(largest, size(item))
     if batch:
         yield batch
+
+
+def chunks(items: Iterable[T], size: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Group items in order, closing a group once its sizes add up to `least`."""
+    chunk: list[T] = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        if (total := total + size(item)) >= least:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk

@@ -1,40 +1,35 @@
-"""Calibration on given text: the target reads it, window by window."""
+"""Calibration on given text: cutting it into windows for the target to read."""
 
 import heapq
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
 import torch
-from torch import Tensor
 
-from rdk.corpus.documents import Document
 from rdk.corpus.encoding import Encoder, Excerpt
-from rdk.corpus.passage import Passage, batch_tokens, batches, is_held_out
+from rdk.corpus.passage import Window, batch_tokens, batches, chunks, is_held_out
+from rdk.corpus.sources import Reader
 from rdk.errors import RdkError, RdkWarning
 from rdk.models.causal import CausalLM
 
 WINDOW = 512
 
-_Window = tuple[Tensor, Tensor, str]  # a passage's ids, tokens and category
 
+def take_turns(reader: Reader, encoder: Encoder, limit: int) -> Iterator[Excerpt]:
+    """Up to `limit` tokens, in equal shares from the sources for as long as each lasts."""
 
-def take_turns(streams: Sequence[Iterable[Excerpt]], limit: int | None) -> Iterator[Excerpt]:
-    """Up to `limit` tokens, in equal shares from the streams for as long as each lasts."""
-    if limit is None:
-        yield from chain.from_iterable(streams)
-        return
-
-    def placed(stream: Iterable[Excerpt]) -> Iterator[tuple[int, Excerpt]]:
+    def placed(excerpts: Iterable[Excerpt]) -> Iterator[tuple[int, Excerpt]]:
         before = 0
-        for excerpt in stream:
+        for excerpt in excerpts:
             step = len(excerpt.tokens) if excerpt.prompt else WINDOW
             for start in range(0, len(excerpt.tokens), step):
                 part = replace(excerpt, tokens=excerpt.tokens[start : start + step])
                 yield before, part
                 before += len(part.tokens)
 
+    streams = [encoder.excerpts(encoder.spans(s, reader), s.weight) for s in reader.streams()]
     left = limit
     for _, excerpt in heapq.merge(*map(placed, streams), key=lambda pair: pair[0]):
         if left:
@@ -46,25 +41,23 @@ def take_turns(streams: Sequence[Iterable[Excerpt]], limit: int | None) -> Itera
         left -= len(excerpt.tokens)
 
 
-def read_passages(
-    target: CausalLM, encoder: Encoder, streams: Sequence[Iterable[Document]], tokens: int
-) -> Iterator[list[Passage]]:
+def window_batches(
+    target: CausalLM, encoder: Encoder, reader: Reader, tokens: int
+) -> Iterator[list[Window]]:
     width = min(WINDOW, target.context // 2)
-    excerpts = take_turns([encoder.excerpts(stream) for stream in streams], tokens)
-    windows = (w for excerpt in excerpts for w in _windows(excerpt, encoder, width))
-    numbered = enumerate(_at_least_two(windows))
-    for batch in batches(numbered, lambda item: len(item[1][0]), batch_tokens(target.device)):
-        for _, (ids, counted, category) in batch:
-            if (largest := max(ids.max(), counted.max())) >= target.config.vocab_size:
-                raise RdkError(f"{category} has token id {largest}, which the model lacks")
-        states = target.states([ids for _, (ids, _, _) in batch])
-        yield [
-            Passage(ids, hidden, counted, category, is_held_out(index))
-            for (index, (ids, counted, category)), hidden in zip(batch, states, strict=True)
-        ]
+    excerpts = take_turns(reader, encoder, tokens)
+    windows = _at_least_two(w for excerpt in excerpts for w in _windows(excerpt, encoder, width))
+    numbered = (replace(window, held_out=is_held_out(i)) for i, window in enumerate(windows))
+    budget = batch_tokens(target.device)
+    for nearby in chunks(numbered, _length, 8 * budget):
+        yield from batches(sorted(nearby, key=_length), _length, budget)  # so as to pad little
 
 
-def _windows(excerpt: Excerpt, encoder: Encoder, width: int) -> Iterator[_Window]:
+def _length(window: Window) -> int:
+    return len(window.ids)
+
+
+def _windows(excerpt: Excerpt, encoder: Encoder, width: int) -> Iterator[Window]:
     before = encoder.encode([excerpt.prompt])[0] if excerpt.prompt else []
     for start in range(0, len(excerpt.tokens), width):
         tokens = excerpt.tokens[start : start + width]
@@ -75,16 +68,19 @@ def _windows(excerpt: Excerpt, encoder: Encoder, width: int) -> Iterator[_Window
             ids = tokens
         if ids[: len(encoder.opening)] != encoder.opening:
             ids = encoder.opening + ids
-        yield torch.tensor(ids), torch.tensor(tokens), excerpt.category
+        if (largest := max(max(ids), tokens[-1])) >= encoder.vocab_size:
+            raise RdkError(f"the tokenizer gives id {largest} for the data, which the model lacks")
+        yield Window(torch.tensor(ids), torch.tensor(tokens), False, excerpt.weight)
 
 
-def _at_least_two(windows: Iterator[_Window]) -> Iterator[_Window]:
+def _at_least_two(windows: Iterator[Window]) -> Iterator[Window]:
     """Score a lone window in two parts, so that one can be held out."""
     first = list(islice(windows, 2))
     if len(first) == 2:
         return chain(first, windows)
-    if not first or len(first[0][1]) < 8:
+    if not first or len(first[0].tokens) < 8:
         raise RdkError("too little text: calibration needs at least 8 tokens, and wants thousands")
-    ((ids, tokens, category),) = first
-    tail = len(tokens) // 4
-    return iter([(ids[:-tail], tokens[:-tail], category), (ids, tokens[-tail:], category)])
+    (whole,) = first
+    tail = len(whole.tokens) // 4
+    head = replace(whole, ids=whole.ids[:-tail], tokens=whole.tokens[:-tail])
+    return iter([head, replace(whole, tokens=whole.tokens[-tail:])])

@@ -1,122 +1,170 @@
-"""From a SOURCE, which names a file or a dataset, to a stream of documents."""
+"""From a SOURCE, which names files, a dataset or standard input, to a stream of documents."""
 
+import glob
 import io
-import json
+import math
+import os
 import re
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
-from rdk.corpus.documents import Document, to_document
-from rdk.corpus.text import PIECE, open_text, pieces
-from rdk.errors import RdkError, first_line
+from rdk.corpus.documents import Document
+from rdk.corpus.faults import Faults
+from rdk.corpus.files import FORMATS, FileReader, suffix_of
+from rdk.errors import RdkError, RdkWarning, first_line
+from rdk.files import StrPath
 
-_JSON = {".jsonl", ".ndjson", ".json"}
-_TEXT = {".txt", ".text", ".md"}
-_UNREAD = {".csv", ".tsv", ".parquet", ".arrow", ".zst", ".zip", ".xlsx", ".pdf", ".docx"}
+STDIN = "-"
+
 _DATASET = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?::([^:]*)(?::([^:]+))?)?")
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[sc]e|dataset_infos?)(\..*)?", re.IGNORECASE)
 
 
-def open_sources(sources: Sequence[str]) -> list[Iterator[Document]]:
-    """A stream for each source. Reads each one's first document now, to fail before long work."""
-    streams: list[Iterator[Document]] = []
-    for source in sources:
-        documents = read_documents(source)
-        if (first := next(documents, None)) is None:
-            raise RdkError(f"{source} holds no text")
-        streams.append(chain([first], documents))
-    return streams
+@dataclass(frozen=True)
+class Corpus:
+    """Sources, and how to read them. docs/data.md has the forms."""
+
+    sources: Sequence[StrPath]
+    weights: Sequence[float] = ()  # one a source: how many times each of its tokens counts
+    column: str | None = None  # the field with the text, where that is ambiguous
+    skip_bad: bool = False  # skip and count bad records, rather than stop at the first
+    all_turns: bool = False  # of a conversation, count more than what the assistant says
+
+    def __post_init__(self) -> None:
+        sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
+        object.__setattr__(self, "sources", [os.fspath(source) for source in sources])
+        if self.weights and len(self.weights) != len(self.sources):
+            raise RdkError(
+                f"{len(self.weights)} weights for {len(self.sources)} sources: give one each"
+            )
+        if not all(0 < weight < math.inf for weight in self.weights):
+            raise RdkError(f"weights must be positive, not {', '.join(map(str, self.weights))}")
+        if self.sources.count(STDIN) > 1:
+            raise RdkError("standard input can be only one of the sources")
 
 
-def read_documents(source: str, *, lines: bool = False) -> Iterator[Document]:
-    """A plain text file is one running text, or with `lines` a document for each line."""
-    path = Path(source)
-    if path.exists() and not path.is_dir():
-        return _read_file(path, lines)
-    folder, *choice = source.split(":", 2)
-    if Path(folder).is_dir():
-        return _read_dataset(source, folder, *choice)
-    match = _DATASET.fullmatch(source)
-    if match is None or _suffix(path) in _JSON | _TEXT | _UNREAD:
-        raise RdkError(f"{source} does not exist")
-    return _read_dataset(source, match[1], match[2], match[3])
+Data = Corpus | StrPath | Sequence[StrPath]
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def as_corpus(data: Data) -> Corpus:
+    return data if isinstance(data, Corpus) else Corpus(data)  # type: ignore[arg-type]
 
 
-def _read_file(path: Path, lines: bool) -> Iterator[Document]:
-    suffix = _suffix(path)
-    if suffix in _UNREAD:
-        raise RdkError(f"{path}: {suffix} files are not supported: convert it to text or JSONL")
-    with open_text(path) as file:
-        start = file.read(PIECE)
-        if suffix in _JSON or (suffix not in _TEXT and _starts_as_jsonl(start)):
-            for line, record in _json_records(start, file, path):
-                yield to_document(record, f"{path}, line {line}", path.name)
-        elif lines:
-            for line, text in _numbered_lines(start, file):
-                yield Document(text.strip(), f"{path}, line {line}", path.name)
-        elif start.strip() or len(start) == PIECE:
-            for index, (piece, following) in enumerate(pairwise(chain(pieces(file, start), [""]))):
-                yield Document(piece, str(path), path.name, index == 0, not following)
+@dataclass(frozen=True)
+class Stream:
+    documents: Iterator[Document]
+    weight: float
 
 
-def _starts_as_jsonl(start: str) -> bool:
-    try:
-        return isinstance(json.loads(start.lstrip().partition("\n")[0]), dict)
-    except (ValueError, RecursionError):
-        return False
+class Reader:
+    """Reads a corpus. Each source's first document is read at once, to fail before long work."""
 
+    def __init__(self, corpus: Corpus, *, by_line: bool = False) -> None:
+        self.corpus = corpus
+        self.names = [str(source) for source in corpus.sources]
+        self.faults = Faults(corpus.skip_bad)
+        self._files = FileReader(corpus.column, by_line, self.faults)
+        self._unread: list[Stream] | None = self._open()
 
-def _numbered_lines(start: str, file: TextIO) -> Iterator[tuple[int, str]]:
-    lines = chain(io.StringIO(start + file.readline()), file)
-    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    def streams(self) -> list[Stream]:
+        """A stream for each source, from its start."""
+        streams, self._unread = self._unread, None
+        if streams is not None:
+            return streams
+        if STDIN in self.names:
+            raise RdkError(
+                "standard input differs from the interrupted run's: run the command again"
+            )
+        self.faults.count, self.faults.first = 0, ""
+        return self._open()
 
+    def _open(self) -> list[Stream]:
+        streams = []
+        for name, weight in zip(
+            self.names, self.corpus.weights or [1] * len(self.names), strict=True
+        ):
+            documents = self._read(name)
+            if (first := next(documents, None)) is None:
+                why = f": every record is bad, as {self.faults.first}" if self.faults.count else ""
+                raise RdkError(f"{'standard input' if name == STDIN else name} holds no text{why}")
+            streams.append(Stream(chain([first], documents), weight))
+        return streams
 
-def _json_records(start: str, file: TextIO, path: Path) -> Iterator[tuple[int, object]]:
-    """Values one after another, however they are laid out in lines, or the items of one array."""
-    decoder = json.JSONDecoder()
-    in_array = start.lstrip().startswith("[")
-    between = re.compile(r"[\s,\]]*" if in_array else r"[\s\ufeff]*")
-    text, at, line = start, start.index("[") + 1 if in_array else 0, 1
-    counted = 0  # `line` is the number of the line at this offset
-    while True:
-        at = between.match(text, at).end()  # type: ignore[union-attr]
-        line += text.count("\n", counted, at)
-        counted = at
+    def _read(self, source: str) -> Iterator[Document]:
+        if source == STDIN:
+            stdin: Any = sys.stdin.buffer
+            return self._files.read_stream(io.BufferedReader(stdin, 1 << 16), "standard input")
+        path = Path(os.path.expanduser(source))
+        if path.is_dir() and not _is_saved_dataset(path):
+            return chain.from_iterable(map(self._files.read, _files_in(path)))
+        if path.exists() and not path.is_dir():
+            return self._files.read(path)
+        folder, *choice = [str(path)] if path.is_dir() else str(path).split(":", 2)
+        if Path(folder).is_dir():
+            return self._read_dataset(source, folder, *choice)
+        if matches := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):
+            return chain.from_iterable(self._files.read(Path(match)) for match in matches)
+        match = _DATASET.fullmatch(source)
+        if match is None or suffix_of(path) in FORMATS:
+            raise RdkError(
+                f"{source} {'matches no file' if glob.has_magic(source) else 'does not exist'}"
+            )
+        return self._read_dataset(source, match[1], match[2], match[3])
+
+    def _read_dataset(
+        self, source: str, name: str, config: str | None = None, split: str | None = None
+    ) -> Iterator[Document]:
         try:
-            record, at = decoder.raw_decode(text, at)
-        except RecursionError as error:
-            raise RdkError(f"{path}, line {line}: nested too deeply") from error
-        except json.JSONDecodeError as error:
-            # No JSON token spans lines, so only a fault on the last line can be a record cut off.
-            more = "" if "\n" in text[error.pos :] else file.read(max(PIECE, len(text) - at))
-            if more:
-                text, at, counted = text[at:] + more, 0, 0
-            elif at == len(text):
-                return
-            else:
-                raise RdkError(f"{path}, line {line}: not valid JSON: {error.msg}") from error
-        else:
-            yield line, record
+            rows = _dataset_rows(name, config, split)
+            yield from self._files.documents(enumerate(rows, 1), f"{source}, row", Path(name).name)
+        except RdkError:
+            raise
+        except Exception as error:  # datasets passes on the errors of every library beneath it
+            raise RdkError(
+                f"{source} is not a file, and cannot be read as a dataset NAME[:CONFIG[:SPLIT]]: "
+                f"{first_line(error)}"
+            ) from error
 
 
-def _read_dataset(
-    source: str, name: str, config: str | None = None, split: str | None = None
-) -> Iterator[Document]:
-    try:
-        import datasets  # slow to import, and files do not need it
+def _is_saved_dataset(folder: Path) -> bool:
+    alone = (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
+    return alone or (folder / "dataset_dict.json").is_file()
 
-        rows = datasets.load_dataset(name, config or None, split=split or "train", streaming=True)
-        for index, row in enumerate(rows, 1):
-            yield to_document(row, f"{source}, row {index}", name)
-    except RdkError:
-        raise
-    except Exception as error:  # datasets passes on the errors of every library beneath it
-        raise RdkError(
-            f"{source} is not a file, and cannot be read as a dataset NAME[:CONFIG[:SPLIT]]: "
-            f"{first_line(error)}"
-        ) from error
+
+def _dataset_rows(name: str, config: str | None, split: str | None) -> Any:
+    import datasets  # slow to import, and files do not need it
+
+    if not _is_saved_dataset(Path(name)):
+        return datasets.load_dataset(name, config or None, split=split or "train", streaming=True)
+    saved = datasets.load_from_disk(name)
+    if not isinstance(saved, dict):
+        return saved
+    split = split or config or (next(iter(saved)) if len(saved) == 1 else "train")
+    if split not in saved:
+        raise RdkError(f"{name} has the splits {', '.join(saved)}: name one as {name}::SPLIT")
+    return saved[split]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """The files of a known format, or where there are none, as in a source tree, all of them."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
+    ]
+    data = [path for path in files if not _ABOUT_THE_DATA.fullmatch(path.name)] or files
+    chosen = [path for path in data if suffix_of(path) in FORMATS] or data
+    if others := sorted(set(data) - set(chosen)):
+        warnings.warn(
+            f"{folder}: left out {len(others):,} files of no known format, such as "
+            f"{others[0].name}; a pattern such as '{folder}/**/*{others[0].suffix}' reads them",
+            RdkWarning,
+            stacklevel=2,
+        )
+    return chosen

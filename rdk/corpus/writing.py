@@ -1,93 +1,90 @@
 """Calibration with no data: the target answers the built-in, model-written prompts."""
 
 import random
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from rdk.corpus.documents import Document
 from rdk.corpus.encoding import Encoder
-from rdk.corpus.passage import Passage, batch_tokens, batches, is_held_out
-from rdk.corpus.sources import read_documents
+from rdk.corpus.files import FileReader
+from rdk.corpus.passage import Passage, Window, batches, is_held_out
+from rdk.logits import Sampling
 from rdk.models.causal import CausalLM
-from rdk.models.generation import generate, sampler
+from rdk.models.generation import cache_tokens, generate
 
 # Greedy answers repeat themselves, and would be the same on every round through the prompts.
-TEMPERATURE = 0.9
+SAMPLING = Sampling(temperature=0.9)
+PROMPTS = Path(__file__).parent / "prompts"
 _SHORTEST, _LONGEST = 48, 512  # the range of the limit on an answer's length
 
 
 @dataclass(frozen=True)
-class _Prompt:
-    ids: Tensor
-    category: str
-    held_out: bool
+class Assignment:
+    """Prompts to answer together."""
+
+    prompts: list[Window]  # with no tokens yet
+    length: int
 
 
 def builtin_prompts() -> list[Document]:
-    """In an order in which any first few take the categories in turn."""
-    files = sorted((Path(__file__).parent / "prompts").glob("*.jsonl"))
-    documents = list(chain.from_iterable(read_documents(str(file)) for file in files))
-    random.Random(0).shuffle(documents)
+    files = [PROMPTS / "english.jsonl", PROMPTS / "languages.jsonl"]
+    return interleaved(document for file in files for document in FileReader().read(file))
+
+
+def interleaved(documents: Iterable[Document]) -> list[Document]:
+    """In a seeded order in which any first few are a stratified sample of the categories."""
+    shuffled = list(documents)
+    random.Random(0).shuffle(shuffled)
     groups: dict[str, list[Document]] = {}
-    for document in documents:
+    for document in shuffled:
         groups.setdefault(document.category, []).append(document)
     spread = [(i / len(group), doc) for group in groups.values() for i, doc in enumerate(group)]
     return [document for _, document in sorted(spread, key=lambda pair: pair[0])]
 
 
+def share_out(tokens: int, prompts: int, context: int) -> tuple[int, int]:
+    """How many answers, of what length. Many short ones cover more than a few long ones."""
+    length = min(max(tokens // prompts, _SHORTEST), _LONGEST, context // 2)
+    return max(tokens // length, 2), length
+
+
+def assignments(target: CausalLM, encoder: Encoder, tokens: int) -> list[Assignment]:
+    """Work for up to about `tokens` tokens: answers may stop early."""
+    documents = builtin_prompts()
+    count, length = share_out(tokens, len(documents), target.context)
+    prompts = [
+        Window(
+            torch.tensor(encoder.prompt(doc)[length - target.context :]),
+            torch.empty(0),
+            is_held_out(i),
+        )
+        for i, doc in enumerate(documents[:count])
+    ]
+    chosen = sorted((prompts[i % len(prompts)] for i in range(count)), key=lambda p: len(p.ids))
+    groups = batches(chosen, lambda prompt: len(prompt.ids) + length, cache_tokens(target))
+    return [Assignment(group, length) for group in groups]
+
+
 def write_passages(
     target: CausalLM,
-    encoder: Encoder,
+    assignment: Assignment,
     stop_ids: Collection[int],
-    tokens: int,
-    *,
-    seed: int = 0,
-    on_tokens: Callable[[int], None] = lambda tokens: None,
-) -> Iterator[list[Passage]]:
-    """About `tokens` tokens of answers. Many short answers cover more than a few long ones."""
-    documents = builtin_prompts()
-    length = min(max(tokens // len(documents), _SHORTEST), _LONGEST, target.context // 2)
-    prompts = [
-        _Prompt(torch.tensor(encoder.prompt(doc)[length - target.context :]), doc.category, is_held_out(i))
-        for i, doc in enumerate(documents)
+    seed: int,
+    on_step: Callable[[int], None] = lambda tokens: None,
+) -> list[Passage]:
+    generator = torch.Generator().manual_seed(seed)
+    answers = generate(
+        target,
+        [prompt.ids for prompt in assignment.prompts],
+        max_new_tokens=assignment.length,
+        stop_ids=stop_ids,
+        choose=lambda logits: SAMPLING.draw(logits, generator),
+        on_step=on_step,
+    )
+    return [
+        (Window(torch.cat([prompt.ids, tokens[:-1]]), tokens, prompt.held_out), states)
+        for prompt, (tokens, states) in zip(assignment.prompts, answers, strict=True)
     ]
-    choose = sampler(TEMPERATURE, torch.Generator().manual_seed(seed))
-    left, asked = tokens, 0
-    # Answers that stop early leave a shortfall. A small one is not worth a round of its own.
-    while left > tokens // 5:
-        count = min(max(left // length, 2), len(prompts))
-        chosen = [prompts[(asked + i) % len(prompts)] for i in range(count)]
-        asked += count
-        chosen.sort(key=lambda prompt: len(prompt.ids))
-        for batch in batches(chosen, lambda p: len(p.ids) + length, _cache_tokens(target)):
-            answers = generate(
-                target,
-                [prompt.ids for prompt in batch],
-                max_new_tokens=length,
-                stop_ids=stop_ids,
-                choose=choose,
-                on_step=on_tokens,
-            )
-            passages = [
-                Passage(torch.cat([p.ids, a.tokens[:-1]]), a.hidden, a.tokens, p.category, p.held_out)
-                for p, a in zip(batch, answers, strict=True)
-            ]
-            left -= sum(len(passage.tokens) for passage in passages)
-            yield from batches(passages, lambda p: len(p.ids), batch_tokens(target.device))
-
-
-def _cache_tokens(target: CausalLM) -> int:
-    """How many positions of KV cache fit: in 1.5 GiB, or in a quarter of a GPU's free memory."""
-    config = target.config
-    heads = getattr(config, "num_attention_heads", 1)
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    width *= getattr(config, "num_key_value_heads", None) or heads
-    per_token = 2 * config.num_hidden_layers * width * target.model.dtype.itemsize
-    on_gpu = target.device.type == "cuda"
-    room = torch.cuda.mem_get_info(target.device)[0] // 4 if on_gpu else 3 << 29
-    return int(room // per_token)

@@ -1,23 +1,37 @@
 """The interface of every head."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.logits import Shaping
+
+if TYPE_CHECKING:
+    from rdk.heads.materials import Materials
 
 
 class Head(ABC):
     """Gives a distribution over the target's whole vocabulary, in the target's ids.
 
-    A subclass defines `bytes_per_step` and `distribution`, and `best` if it has a shortcut.
+    A subclass defines `bytes_per_step` and `distribution`; `make` if it needs more than the
+    weight, and `best` if it has a shortcut.
     """
 
+    uses_map: ClassVar[bool] = False  # whether there is one such head for each token map
+    hot: Tensor | None = None  # the ids that are scored at every step, if not all
+    shaping = Shaping()
+
     def __init__(self, weight: Tensor) -> None:
-        self.weight = weight.detach()  # [V, d], the drafter's own: never copied or changed
+        self.weight = weight.detach()  # [V, d], the drafter's own: never changed
         self.vocab_size, self.dim = weight.shape
+
+    @classmethod
+    def make(cls, materials: "Materials") -> "Head":
+        return cls(materials.weight)
 
     @property
     @abstractmethod
@@ -33,9 +47,13 @@ class Head(ABC):
         probs, ids = self.distribution(hidden).topk(k)
         return probs, ids
 
+    def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
+        """float32 [M, K] for [K, d] rows of the weight, with the drafter's scale and soft cap."""
+        return self.shaping(F.linear(hidden, rows)).float()
+
     def probs(self, hidden: Tensor) -> Tensor:
         """[..., d] states to float32 [..., V]."""
-        return self.distribution(self._rows(hidden)).view(*hidden.shape[:-1], self.vocab_size)
+        return self.distribution(self._rows(hidden)).reshape(*hidden.shape[:-1], self.vocab_size)
 
     def topk(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """[..., d] states to float32 probabilities and int64 ids, [..., k], the best first."""
@@ -52,5 +70,12 @@ class Head(ABC):
         return hidden.detach().reshape(-1, self.dim).to(self.weight.dtype)
 
 
-def softmax_over(rows: Tensor, hidden: Tensor) -> Tensor:
-    return F.linear(hidden, rows).softmax(-1, dtype=torch.float32)
+def spread(values: Tensor, ids: Tensor, size: int) -> Tensor:
+    """[M, K] values to [M, size]: in the columns `ids`, with zeros elsewhere."""
+    return values.new_zeros(len(values), size).index_copy_(1, ids, values)
+
+
+def top_tokens(head: Head, hidden: Tensor) -> Tensor:
+    """[N] on the CPU: the head's first choice at any number of states, on any device."""
+    parts = [head.topk(rows.to(head.weight.device), 1)[1][:, 0] for rows in hidden.split(512)]
+    return torch.cat(parts).cpu()

@@ -23,10 +23,22 @@ class Fingerprint:
         probes = torch.randint(2, (weight.shape[1], 2), generator=generator) * 2.0 - 1
         return Fingerprint(probes, _measure(weight, probes)[0])
 
+    def rows(self, start: int, stop: int) -> "Fingerprint":
+        return Fingerprint(self.probes, self.marks[start:stop])
+
+    def matches(self, other: "Fingerprint") -> bool:
+        same_shape = (self.probes.shape, self.marks.shape) == (
+            other.probes.shape,
+            other.marks.shape,
+        )
+        return same_shape and bool((self.marks - other.marks).norm() <= 0.01 * self.marks.norm())
+
     def check(self, weight: Tensor, owner: str) -> None:
         shape = [len(self.marks), len(self.probes)]
         if list(weight.shape) != shape:
-            raise RdkError(f"{owner} was fitted to weights of shape {shape}, not {list(weight.shape)}")
+            raise RdkError(
+                f"{owner} was fitted to weights of shape {shape}, not {list(weight.shape)}"
+            )
         if weight.dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
             raise RdkError(f"{owner} needs the head's weights unquantised, not as {weight.dtype}")
         marks, norms = _measure(weight, self.probes)
@@ -42,6 +54,9 @@ class Fingerprint:
 
 def _measure(weight: Tensor, probes: Tensor) -> tuple[Tensor, Tensor]:
     probes = probes.to(weight.device)
-    parts = [(rows @ probes, rows.norm(dim=1)) for rows in map(Tensor.float, weight.detach().split(_CHUNK))]
+    parts = [
+        (rows @ probes, rows.norm(dim=1))
+        for rows in map(Tensor.float, weight.detach().split(_CHUNK))
+    ]
     marks, norms = (torch.cat(part).cpu() for part in zip(*parts, strict=True))
     return marks, norms

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head, softmax_over
+from rdk.heads.base import Head
 
 
 class FullHead(Head):
@@ -11,4 +11,4 @@ class FullHead(Head):
         return 2 * self.weight.numel()
 
     def distribution(self, hidden: Tensor) -> Tensor:
-        return softmax_over(self.weight, hidden)
+        return self.logits(hidden, self.weight).softmax(-1)

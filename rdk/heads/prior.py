@@ -6,13 +6,22 @@ It computes the full head, so it saves no time. It shows what a fixed prior can 
 import torch
 from torch import Tensor
 
+from rdk.heads.base import Head
 from rdk.heads.full import FullHead
+from rdk.heads.materials import Materials
 
 
 class PriorHead(FullHead):
+    uses_map = True
+
     def __init__(self, weight: Tensor, hot: Tensor, weaker: Tensor) -> None:
         super().__init__(weight)
-        self._cold, self._shares = cold_shares(hot.to(weight.device), weaker.to(weight.device))
+        self.hot = hot.to(weight.device)
+        self._cold, self._shares = cold_shares(self.hot, weaker)
+
+    @classmethod
+    def make(cls, materials: Materials) -> Head:
+        return cls(materials.weight, materials.hot, materials.weaker)
 
     def distribution(self, hidden: Tensor) -> Tensor:
         probs = super().distribution(hidden)
@@ -22,8 +31,8 @@ class PriorHead(FullHead):
 
 def cold_shares(hot: Tensor, weaker: Tensor) -> tuple[Tensor, Tensor]:
     """Which tokens are cold, and each one's share of their mass: equal if `weaker` gives none."""
-    cold = torch.ones_like(weaker, dtype=torch.bool).index_fill_(0, hot, False)
-    shares = weaker.double() * cold
+    cold = torch.ones(len(weaker), dtype=torch.bool).index_fill_(0, hot.cpu(), False)
+    shares = weaker.cpu().double() * cold
     if not shares.any():
         shares = cold.double()
-    return cold, (shares / shares.sum()).nan_to_num().float()
+    return cold.to(hot.device), (shares / shares.sum()).nan_to_num().float().to(hot.device)

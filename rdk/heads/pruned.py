@@ -2,10 +2,16 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head, softmax_over
+from rdk.heads.base import Head, spread
+from rdk.heads.materials import Materials
 
 
-class PrunedHead(Head):
+class HotRowsHead(Head):
+    """What the heads share that read only a map's rows."""
+
+    uses_map = True
+    hot: Tensor
+
     def __init__(self, weight: Tensor, hot: Tensor) -> None:
         super().__init__(weight)
         self.hot = hot.to(weight.device)
@@ -15,12 +21,20 @@ class PrunedHead(Head):
     def bytes_per_step(self) -> int:
         return 2 * self.rows.numel()
 
+    def hot_probs(self, hidden: Tensor) -> Tensor:
+        return self.logits(hidden, self.rows).softmax(-1)
+
+
+class PrunedHead(HotRowsHead):
+    @classmethod
+    def make(cls, materials: Materials) -> Head:
+        return cls(materials.weight, materials.hot)
+
     def distribution(self, hidden: Tensor) -> Tensor:
-        probs = softmax_over(self.rows, hidden)
-        return probs.new_zeros(len(hidden), self.vocab_size).index_copy_(1, self.hot, probs)
+        return spread(self.hot_probs(hidden), self.hot, self.vocab_size)
 
     def best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if k > len(self.hot):
             return super().best(hidden, k)
-        probs, columns = softmax_over(self.rows, hidden).topk(k)
+        probs, columns = self.hot_probs(hidden).topk(k)
         return probs, self.hot[columns]

@@ -29,6 +29,6 @@ class TritonStep:
                 rescore(op, scan(op, project(op, *part)), *part)
         return logits, ids
 
-    def topk(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        with torch.cuda.device_of(hidden):
-            return finish(*self.score(hidden), k)
+    def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        with torch.cuda.device_of(logits):
+            return finish(logits, ids, k)

@@ -64,9 +64,10 @@ def _project(
 
 
 def tiles(rows: int) -> dict[str, int]:
-    if rows <= 32:
-        return dict(BLOCK_M=16, BLOCK_N=16, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=5)
-    return dict(BLOCK_M=32, BLOCK_N=32, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=3)
+    if rows <= 64:
+        block_m = 8 if rows <= 8 else 16
+        return dict(BLOCK_M=block_m, BLOCK_N=16, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=5)
+    return dict(BLOCK_M=16, BLOCK_N=32, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=3)
 
 
 def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def _rescore(
 
 
 def tiles(rows: int) -> dict[str, int]:
-    return dict(BLOCK_K=1024, num_warps=4)
+    return dict(BLOCK_K=2048, num_warps=8 if rows <= 8 else 2)
 
 
 def rescore(op: Operands, winners: Tensor, hidden: Tensor, logits: Tensor, ids: Tensor) -> None:

@@ -21,8 +21,7 @@ def _levels(codes, FIELD: tl.constexpr, PTX: tl.constexpr):
             is_pure=True,
             pack=4,
         )
-    else:
-        return (codes << (2 * FIELD) & -64) | 32
+    return (codes << (2 * FIELD) & -64) | 32
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -39,7 +38,6 @@ def _scan(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    PREFETCH: tl.constexpr,
     PTX: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
@@ -48,12 +46,6 @@ def _scan(
     tile = tl.program_id(1)
     n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
     k = tl.arange(0, BLOCK_K)
-    if OVERLAP and PREFETCH:
-        line = tl.minimum(tl.arange(0, PREFETCH) * 128, BLOCK_N * BYTES - 1)
-        tl.inline_asm_elementwise(
-            "prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [codes + tile * BLOCK_N * BYTES + line],
-            dtype=tl.int32, is_pure=False, pack=1,
-        )
     token_scale = tl.load(scale + n).to(tl.float32) / 32
     token_bias = tl.load(bias + n).to(tl.float32)
     await_inputs(OVERLAP)
@@ -75,16 +67,20 @@ def _scan(
     tl.store(winners + m * GROUPS + group[:, None], best, (m < rows)[None, :])
 
 
-def tiles(rows: int) -> dict[str, int]:
-    block_m = min(max(triton.next_power_of_2(rows), 16), 64)
-    return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, PREFETCH=0, num_warps=4, num_stages=3)
+def tiles(rows: int, row_bytes: int) -> dict[str, int]:
+    if rows > 8:
+        block_m = min(triton.next_power_of_2(rows), 64)
+        return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, num_warps=4, num_stages=2)
+    if row_bytes <= 128:
+        return dict(BLOCK_M=8, BLOCK_N=256, BLOCK_K=128, num_warps=2, num_stages=1)
+    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=128, num_warps=4, num_stages=3)
 
 
 def scan(op: Operands, z: Tensor) -> Tensor:
     """int32 [M, groups]: each group's best estimate as a sort key, tagged with its lane."""
     sketch, rows = op.sketch, len(z)
     winners = torch.empty(rows, op.groups, dtype=torch.int32, device=z.device)
-    tile = tiles(rows)
+    tile = tiles(rows, sketch.codes.shape[1])
     grid = triton.cdiv(rows, tile["BLOCK_M"]), len(sketch.codes) // tile["BLOCK_N"]
     _scan[grid](
         *(sketch.codes, sketch.scale, sketch.bias, z, winners, rows),

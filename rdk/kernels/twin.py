@@ -27,8 +27,8 @@ class TorchStep:
         logits, ids = zip(*map(self._score, hidden.split(_ROWS)), strict=True)
         return torch.cat(logits), torch.cat(ids)
 
-    def topk(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        logits, ids = self.score(hidden)
+    def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The top k of the softmax over what `score` gave."""
         columns = logits.topk(k).indices
         return logits.softmax(-1).gather(1, columns), ids.gather(1, columns)
 
@@ -39,7 +39,9 @@ class TorchStep:
         z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
 
         matmul = torch._int_mm if self._integer else torch.mm
-        estimates = torch.addcmul(self._bias, matmul(z.to(self._levels.dtype), self._levels.T), self._scale)
+        estimates = torch.addcmul(
+            self._bias, matmul(z.to(self._levels.dtype), self._levels.T), self._scale
+        )
         estimates = estimates.view(rows, op.slices, op.groups // op.slices, op.lanes)
 
         best, group = estimates.amax(3).topk(PICKS)

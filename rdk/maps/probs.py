@@ -12,9 +12,13 @@ from rdk.stats.statistics import Statistics
 
 
 def probabilities(
-    statistics: Statistics, vocabulary: Vocabulary, by: str, smoothing: float = 1.0
+    statistics: Statistics, vocabulary: Vocabulary, by: str | None = None, smoothing: float = 1.0
 ) -> Tensor:
-    """float32 [V], from the target's mean or from the counts with `smoothing` added to each."""
+    """float32 [V], from the target's mean or from the counts with `smoothing` added to each.
+
+    By default from the mean, where the statistics have one.
+    """
+    by = by or ("mean" if statistics.target.count else "freq")
     if by not in ("mean", "freq"):
         raise RdkError(f"probabilities come from 'mean' or 'freq', not {by!r}")
     if not (math.isfinite(smoothing) and smoothing >= 0):

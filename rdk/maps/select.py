@@ -51,7 +51,7 @@ def top_ids(values: Tensor, size: int, keep: Collection[int] = ()) -> list[int]:
 
 def required_ids(vocabulary: Vocabulary, size: int, *, keep_bytes: bool = True) -> set[int]:
     """The ids that every map keeps. Refuses a size that cannot be met."""
-    keep = {*vocabulary.stop_ids, *vocabulary.byte_ids * keep_bytes}
+    keep = vocabulary.kept_ids(keep_bytes)
     if not 0 < size <= vocabulary.tokens:
         raise RdkError(f"a map's size must be from 1 to {vocabulary.tokens:,}, not {size:,}")
     if size < len(keep):
@@ -67,6 +67,17 @@ def select(
     """A map with every stop token and no padding id."""
     values = scores(statistics, by)[: vocabulary.tokens]
     return top_ids(values, size, required_ids(vocabulary, size, keep_bytes=keep_bytes))
+
+
+def size_to_cover(share: float, values: Tensor, mass: Tensor, keep: Collection[int] = ()) -> int:
+    """The fewest ids, ranked by `values` after those in `keep`, that hold `share` of `mass`."""
+    if not 0 < share <= 1:
+        raise RdkError(f"coverage is a share above 0 and at most 1, such as 0.99, not {share}")
+    if mass.min() < 0 or not mass.any():
+        raise RdkError("coverage needs counts or probabilities: these scores are neither")
+    first = values.clone().index_fill_(0, torch.tensor(list(keep), dtype=torch.long), math.inf)
+    covered = mass[ranking(first)].cumsum(0)
+    return max(int((covered < share * covered[-1] * (1 - 1e-12)).sum()) + 1, len(keep))
 
 
 def warn_if_filled(values: Tensor, size: int) -> None:
@@ -92,7 +103,7 @@ def parse_size(size: int | str, vocab_size: int) -> int:
 def map_size(size: int | str | None, vocabulary: Vocabulary) -> int:
     """A bundle's map size. By default a quarter of the vocabulary, and at most 32,768."""
     if size is None:
-        least = len({*vocabulary.stop_ids, *vocabulary.byte_ids})
+        least = len(vocabulary.kept_ids())
         return max(min(vocabulary.tokens // 4, 32_768), least, 1)
     number = parse_size(size, vocabulary.tokens)
     required_ids(vocabulary, number)

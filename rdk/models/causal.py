@@ -1,6 +1,8 @@
 """A causal language model, split at its head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,45 +10,102 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rdk.errors import RdkError
-from rdk.models.loading import load_causal_lm
+from rdk.logits import Shaping
+from rdk.models.loading import Loading, load_causal_lm
+
+
+@dataclass(frozen=True)
+class States:
+    """A model's states at some positions. State t predicts token t + 1."""
+
+    hidden: Tensor  # [..., T, d]: what enters the head
+    features: Tensor  # [..., T, f]: what a drafter reads: `hidden`, or inner layers side by side
+
+    def __getitem__(self, index: Any) -> "States":
+        hidden = self.hidden[index]
+        return States(hidden, hidden if self.features is self.hidden else self.features[index])
+
+    @staticmethod
+    def join(parts: Sequence["States"]) -> "States":
+        hidden = torch.cat([part.hidden for part in parts], -2)
+        if parts[0].features is parts[0].hidden:
+            return States(hidden, hidden)
+        return States(hidden, torch.cat([part.features for part in parts], -2))
 
 
 class CausalLM:
     """Gives the states that enter the head, and the model's own logits for such states."""
 
-    def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, name: str, options: Loading) -> None:
         self.name = name
-        self.device = device
-        self.model: Any = load_causal_lm(name, device, dtype)
-        self.config = self.model.config.get_text_config()
+        self.device = options.device
+        self.model: Any = load_causal_lm(name, options)
+        self.config = config = self.model.config.get_text_config()
         self.head: torch.nn.Linear = self.model.get_output_embeddings()
-        self.context: int = getattr(self.config, "max_position_embeddings", None) or 2**20
+        self.context: int = getattr(config, "max_position_embeddings", None) or 2**20
+        self.shaping = Shaping(
+            (getattr(config, "logit_scale", None) or 1)
+            / (getattr(config, "logits_scaling", None) or 1),
+            getattr(config, "final_logit_softcapping", None) or None,
+        )
+        self.taps: Sequence[int] = ()  # the layers whose inputs are the features
         self._check_split()
 
-    def states(self, sequences: Sequence[Tensor]) -> list[Tensor]:
-        """[T] ids to [T, d] states, for each sequence. State t predicts token t + 1."""
+    def forward(self, ids: Tensor, **inputs: Any) -> States:
+        """[B, T] ids, and whatever else the transformers model takes."""
+        with self._tapped() as inner:
+            hidden = self.model.base_model(ids, **inputs).last_hidden_state.to(self.device)
+        return States(hidden, torch.cat(inner, -1) if inner else hidden)
+
+    def read(self, ids: Tensor, positions: Tensor, mask: Tensor, cache: Any) -> States:
+        """[B, T] ids after those in the cache, at [B, T] positions, under a [B, 1, T, S] mask."""
+        return self.forward(
+            ids, position_ids=positions, attention_mask=mask, past_key_values=cache, use_cache=True
+        )
+
+    def states(self, sequences: Sequence[Tensor]) -> list[States]:
         # Padding on the right needs no mask: nothing before it can attend to it.
         ids = pad_sequence(list(sequences), batch_first=True).to(self.device)
-        hidden = self.model.base_model(ids, use_cache=False).last_hidden_state
-        return [row[: len(sequence)] for row, sequence in zip(hidden, sequences, strict=True)]
+        states = self.forward(ids, use_cache=False)
+        return [states[row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """[..., d] to float32 [..., V], with the scale and soft cap that some families apply."""
-        logits: Tensor = self.head(hidden).float()
-        if scale := getattr(self.config, "logit_scale", None):
-            logits *= scale
-        if divisor := getattr(self.config, "logits_scaling", None):
-            logits /= divisor
-        if cap := getattr(self.config, "final_logit_softcapping", None):
-            logits = cap * torch.tanh(logits / cap)
-        return logits
+        return self.shaping(self.head(hidden).to(self.device))
+
+    def head_weight(self, *, ignore_bias: bool = False) -> Tensor:
+        """[V, d] on this model's device, wherever a device map keeps it."""
+        if not ignore_bias and self.head.bias is not None and self.head.bias.any():
+            raise RdkError(f"the head of {self.name} has a bias, which draft heads do not support")
+        weight = self.head.weight.data
+        if not weight.is_floating_point() or weight.element_size() < 2:
+            raise RdkError(
+                f"the head of {self.name} is quantised, which draft heads do not support"
+            )
+        if weight.is_meta:
+            weight = self.head._hf_hook.weights_map["weight"]  # type: ignore[union-attr, index]
+        return weight.to(self.device)
+
+    @contextmanager
+    def _tapped(self) -> Iterator[list[Tensor]]:
+        inner: list[Tensor] = []
+        hooks = [
+            self.model.get_decoder()
+            .layers[layer]
+            .register_forward_pre_hook(lambda _, inputs: inner.append(inputs[0].to(self.device)))
+            for layer in self.taps
+        ]
+        try:
+            yield inner
+        finally:
+            for hook in hooks:
+                hook.remove()
 
     def _check_split(self) -> None:
         ids = torch.arange(4, device=self.device)
         expected = self.model(ids[None], use_cache=False).logits[0].float()
         if not expected.isfinite().all():
             raise RdkError(f"{self.name} gives NaN or infinite logits in {self.model.dtype}")
-        error = self.logits(self.states([ids])[0]) - expected
+        error = self.logits(self.states([ids])[0].hidden) - expected
         if error.norm() > 0.02 * expected.norm():
             raise RdkError(
                 f"{self.name} is not supported: its logits are not its head applied to its last "

@@ -2,23 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from rdk.errors import RdkError
-from rdk.models.causal import CausalLM
+from rdk.logits import Shaping
+from rdk.models.causal import CausalLM, States
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    """The full head that a drafter comes with."""
+
+    weight: Tensor  # [V, d]; or [K, d], with `token_ids`
+    vocab_size: int
+    token_ids: Tensor | None = None  # [K]: EAGLE-3 has rows for only some of the target's ids
+    shaping: Shaping = field(default_factory=Shaping)
 
 
 class Drafter(ABC):
     algorithm: str  # SGLang's --speculative-algorithm
-    weight: Tensor  # [V, d], the head that it drafts with
+    output: OutputLayer
+    body: nn.Module  # what a draft step runs before the head
 
     @abstractmethod
-    def states(self, sequences: Sequence[Tensor], target_states: Sequence[Tensor]) -> list[Tensor]:
+    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
         """What enters the head when drafts follow each sequence: [depths, T, d].
 
         At any depth, state t predicts token t + 1. A depth that cannot reach t yet holds NaN.
         """
+
+    @abstractmethod
+    def step(
+        self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
+    ) -> States:
+        """[B, T] tokens and the features before them, the target's or its own, to its states."""
 
 
 class SmallDrafter(Drafter):
@@ -26,14 +45,14 @@ class SmallDrafter(Drafter):
 
     def __init__(self, lm: CausalLM) -> None:
         self.lm = lm
-        self.weight = head_weight(lm)
+        self.body = lm.model.base_model
+        self.output = OutputLayer(lm.head_weight(), lm.config.vocab_size, shaping=lm.shaping)
 
-    def states(self, sequences: Sequence[Tensor], target_states: Sequence[Tensor]) -> list[Tensor]:
+    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
         # It reads tokens alone, so its state does not depend on the depth.
-        return [hidden[None] for hidden in self.lm.states(sequences)]
+        return [states.hidden[None] for states in self.lm.states(sequences)]
 
-
-def head_weight(lm: CausalLM) -> Tensor:
-    if lm.head.bias is not None and lm.head.bias.any():
-        raise RdkError(f"the head of {lm.name} has a bias, which draft heads do not support")
-    return lm.head.weight.data
+    def step(
+        self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
+    ) -> States:
+        return self.lm.read(ids, positions, mask, cache)

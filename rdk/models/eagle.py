@@ -9,8 +9,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, DynamicCache
 
 from rdk.errors import RdkError
-from rdk.models.causal import CausalLM
-from rdk.models.drafter import Drafter, head_weight
+from rdk.logits import Shaping
+from rdk.models.causal import CausalLM, States
+from rdk.models.drafter import Drafter, OutputLayer
 
 DEPTHS = 5
 FAMILIES = ("llama", "qwen2", "qwen3")
@@ -27,36 +28,45 @@ class EagleNetwork(nn.Module):
 
     def forward(
         self, embedded: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
-    ) -> Tensor:
+    ) -> States:
         """[B, T, d] tokens and the states before them, to the states after them."""
-        output = self.body(
+        hidden = self.body(
             inputs_embeds=self.fc(torch.cat([embedded, previous], -1)),
             position_ids=positions,
             attention_mask=mask,
             past_key_values=cache,
-        )
-        return output.last_hidden_state  # type: ignore[no-any-return]
+        ).last_hidden_state
+        return States(hidden, hidden)
 
 
 class EagleDrafter(Drafter):
-    """Borrows the target's embedding and head, as SGLang does, whatever the checkpoint holds."""
+    """Borrows the target's embedding, as SGLang does, whatever the checkpoint holds."""
 
-    algorithm = "EAGLE"
-
-    def __init__(self, network: nn.Module, target: CausalLM) -> None:
-        self.network = network
+    def __init__(
+        self, network: nn.Module, target: CausalLM, output: OutputLayer, algorithm: str
+    ) -> None:
+        # Parameters only: rounding the rotary frequencies would shift every position.
+        for parameter in network.to(target.device).parameters():
+            parameter.data = parameter.data.to(target.model.dtype)
+        self.body = network.eval().requires_grad_(False)
         self.embed = target.model.get_input_embeddings()
-        self.weight = head_weight(target)
+        self.output, self.algorithm = output, algorithm
 
-    def states(self, sequences: Sequence[Tensor], target_states: Sequence[Tensor]) -> list[Tensor]:
-        ids = pad_sequence(list(sequences), batch_first=True).to(self.weight.device)
-        hidden = unroll(self.network, self.embed(ids), pad_sequence(list(target_states), True), DEPTHS)
+    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
+        ids = pad_sequence(list(sequences), batch_first=True).to(features[0].device)
+        hidden = unroll(self.body, self.embed(ids), pad_sequence(list(features), True), DEPTHS)
         for depth, states in enumerate(hidden, 1):
             states[:, :depth] = torch.nan
         return [hidden[:, row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
+    def step(
+        self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
+    ) -> States:
+        states: States = self.body(self.embed(ids), previous, positions, mask, cache)
+        return states
 
-def unroll(network: nn.Module, embedded: Tensor, target_states: Tensor, depths: int) -> Tensor:
+
+def unroll(network: nn.Module, embedded: Tensor, features: Tensor, depths: int) -> Tensor:
     """Draft a chain from every position at once: [B, T, d] to [depths, B, T, d].
 
     Each pass goes one step deeper. A draft at t sees the first pass up to where its chain began,
@@ -65,15 +75,16 @@ def unroll(network: nn.Module, embedded: Tensor, target_states: Tensor, depths: 
     positions = torch.arange(embedded.shape[1], device=embedded.device)
     back = positions[:, None] - positions  # [query, key]
     cache = DynamicCache()
-    hidden = [target_states]
+    hidden = []
     for depth in range(depths):
         # Position 0 has no state before it, so an engine never feeds it to the drafter.
         context = (back >= depth) & (positions > 0)
         mask = torch.cat([context, *(back == step for step in reversed(range(depth)))], 1)
         mask[:, -len(positions) :] |= back == 0
-        previous = hidden[-1].roll(1, 1)
-        hidden.append(network(embedded, previous, positions[None], mask[None, None], cache))
-    return torch.stack(hidden[1:])
+        states = network(embedded, features.roll(1, 1), positions[None], mask[None, None], cache)
+        hidden.append(states.hidden)
+        features = states.features
+    return torch.stack(hidden)
 
 
 def decoder_stack(config: Mapping[str, Any]) -> Any:
@@ -111,20 +122,23 @@ def fill(network: nn.Module, tensors: Mapping[str, Tensor], name: str) -> None:
         parameter.data.copy_(tensors[key])
 
 
+def check_made_for(name: str, target: CausalLM, **theirs: object) -> None:
+    for key, value in theirs.items():
+        if value != (wanted := getattr(target.config, key)):
+            raise RdkError(
+                f"{name} was not made for {target.name}: its {key} is {value}, not {wanted}"
+            )
+
+
 def load_eagle(
     name: str, config: Mapping[str, Any], tensors: Mapping[str, Tensor], target: CausalLM
 ) -> EagleDrafter:
-    if any(key.startswith("midlayer.") or "hidden_norm" in key for key in tensors):
-        raise RdkError(f"{name} is an EAGLE-3 checkpoint, which is not supported")
-    for key in ("hidden_size", "vocab_size"):
-        if config.get(key) != getattr(target.config, key):
-            raise RdkError(
-                f"{name} was not made for {target.name}: its {key} is {config.get(key)}, "
-                f"not {getattr(target.config, key)}"
-            )
+    check_made_for(
+        name, target, hidden_size=config.get("hidden_size"), vocab_size=config.get("vocab_size")
+    )
     network = EagleNetwork(config)
     fill(network, tensors, name)
-    # Parameters only: rounding the rotary frequencies would shift every position.
-    for parameter in network.to(target.device).parameters():
-        parameter.data = parameter.data.to(target.model.dtype)
-    return EagleDrafter(network.eval().requires_grad_(False), target)
+    # SGLang takes the cap from the draft's own config, and scales no EAGLE logits.
+    shaping = Shaping(cap=config.get("final_logit_softcapping") or None)
+    output = OutputLayer(target.head_weight(), target.config.vocab_size, shaping=shaping)
+    return EagleDrafter(network, target, output, "EAGLE")

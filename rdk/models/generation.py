@@ -1,20 +1,13 @@
 """Batched generation that keeps the model's hidden states, so that no second pass is needed."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rdk.models.attention import reserved_cache
-from rdk.models.causal import CausalLM
-
-
-@dataclass(frozen=True)
-class Answer:
-    tokens: Tensor  # [N], the stop token included
-    hidden: Tensor  # [P + N - 1, d], the states at the prompt and at all but the last token
+from rdk.models.causal import CausalLM, States
 
 
 def generate(
@@ -25,8 +18,11 @@ def generate(
     stop_ids: Collection[int],
     choose: Callable[[Tensor], Tensor],
     on_step: Callable[[int], None] = lambda tokens: None,
-) -> list[Answer]:
-    """Answer the prompts together. `choose` takes [B, V] logits to [B] ids."""
+) -> list[tuple[Tensor, States]]:
+    """Answer the prompts together. `choose` takes [B, V] logits to [B] ids.
+
+    Gives each answer, its stop token included, and the states up to its last token but one.
+    """
     ids = _pad_left(prompts).to(lm.device)
     width = ids.shape[1]
     mask = _pad_left([torch.ones(len(p) + max_new_tokens, dtype=torch.long) for p in prompts])
@@ -39,37 +35,43 @@ def generate(
     states, chosen = [], []
 
     for end in range(width, width + max_new_tokens):
-        hidden = lm.model.base_model(
+        step = lm.forward(
             ids,
             attention_mask=mask[:, :end],
             position_ids=positions[:, end - ids.shape[1] : end],
             past_key_values=cache,
             use_cache=True,
-        ).last_hidden_state
-        ids = choose(lm.logits(hidden[:, -1]))[:, None]
-        states.append(hidden)
+        )
+        ids = choose(lm.logits(step.hidden[:, -1]))[:, None]
+        states.append(step)
         chosen.append(ids)
         lengths += running
-        on_step(int(running.sum()))
+        on_step(len(prompts))
         running &= ~torch.isin(ids[:, 0], stops)
         if not running.any():
+            on_step(len(prompts) * (width + max_new_tokens - end - 1))
             break
 
-    rows = zip(prompts, lengths.tolist(), torch.cat(chosen, 1).cpu(), torch.cat(states, 1), strict=True)
+    tokens, joined = torch.cat(chosen, 1).cpu(), States.join(states)
     return [
-        Answer(tokens[:length], hidden[width - len(prompt) : width + length - 1])
-        for prompt, length, tokens, hidden in rows
+        (tokens[row, :length], joined[row, width - len(prompts[row]) : width + length - 1])
+        for row, length in enumerate(lengths.tolist())
     ]
 
 
-def sampler(temperature: float, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
-    def sample(logits: Tensor) -> Tensor:
-        # One uniform a row: torch.multinomial draws one for every token of the vocabulary.
-        mass = (logits / temperature).softmax(-1).cumsum(-1)
-        draw = torch.rand(len(mass), 1, generator=generator).to(mass.device)
-        return torch.searchsorted(mass, draw * mass[:, -1:])[:, 0]
-
-    return sample
+def cache_tokens(lm: CausalLM) -> int:
+    """How many positions of KV cache fit: in 1.5 GiB, or in a quarter of what a GPU has left."""
+    config = lm.config
+    heads = getattr(config, "num_attention_heads", 1)
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    width *= getattr(config, "num_key_value_heads", None) or heads
+    per_token = 2 * config.num_hidden_layers * width * lm.model.dtype.itemsize
+    room = 3 << 29
+    if lm.device.type == "cuda":
+        # Not the free memory, which varies: a resumed run must make the same batches.
+        held = sum(p.nbytes for p in lm.model.parameters() if p.device == lm.device)
+        room = (torch.cuda.get_device_properties(lm.device).total_memory - held) // 4
+    return min(int(room // per_token), 1 << 17)
 
 
 def _pad_left(sequences: Sequence[Tensor]) -> Tensor:

@@ -1,7 +1,10 @@
 """From a hub name or a folder to transformers objects, with errors that name the cause."""
 
+import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,50 +27,77 @@ def loading(what: str, name: str) -> Iterator[None]:
         yield
     except RdkError:
         raise
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        ImportError,
+        SafetensorError,
+        pickle.PickleError,
+    ) as error:
+        if "trust_remote_code" in str(error):
+            raise RdkError(
+                f"{name} needs to run code of its own: --trust-remote-code allows it"
+            ) from error
         raise RdkError(f"cannot load the {what} of {name}: {first_line(error)}") from error
 
 
+@dataclass(frozen=True)
+class Loading:
+    device: torch.device
+    dtype: torch.dtype
+    spread: bool = False  # over all GPUs, and then the CPU
+    trust_remote_code: bool = False
+
+    @staticmethod
+    def choose(device: str | None, dtype: str | None, trust_remote_code: bool = False) -> "Loading":
+        """By default the GPU, if there is one, in bfloat16; else the CPU in float32."""
+        place = choose_device(None if device == "auto" else device)
+        dtype = dtype or ("float32" if place.type == "cpu" else "bfloat16")
+        if dtype not in DTYPES:
+            raise RdkError(f"unknown dtype {dtype!r}: choose from {', '.join(DTYPES)}")
+        return Loading(place, DTYPES[dtype], device == "auto", trust_remote_code)
+
+
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or else the GPU when there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device, or else the GPU when there is one: under torchrun, this rank's."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and torch.cuda.is_available():
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise RdkError(f"device {name!r} is not available: {first_line(error)}") from error
 
 
-def choose_dtype(name: str | None, device: torch.device) -> torch.dtype:
-    """The named dtype, or else float32 on the CPU and bfloat16 elsewhere."""
-    if name is None:
-        return torch.float32 if device.type == "cpu" else torch.bfloat16
-    if name not in DTYPES:
-        raise RdkError(f"unknown dtype {name!r}: choose from {', '.join(DTYPES)}")
-    return DTYPES[name]
-
-
-def load_config(name: str) -> Any:
+def load_config(name: str, trust_remote_code: bool = False) -> Any:
     with loading("config", name):
-        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, trust_remote_code: bool = False) -> Any:
     with loading("tokenizer", name):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
     # Given a folder with no tokenizer files, transformers makes up an empty tokenizer.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise RdkError(f"{name} has no tokenizer files")
     return tokenizer
 
 
-def load_causal_lm(name: str, device: torch.device, dtype: torch.dtype) -> Any:
+def load_causal_lm(name: str, options: Loading) -> Any:
     with loading("weights", name):
         model, report = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            name,
+            dtype=options.dtype,
+            device_map="auto" if options.spread else None,
+            trust_remote_code=options.trust_remote_code,
+            output_loading_info=True,
         )
     # transformers fills missing weights with noise, and only logs it.
     if missing := sorted(report["missing_keys"]):
         raise RdkError(f"{name} is not a whole causal language model: it lacks {missing[0]}")
     use_grouped_attention(model)
-    return model.to(device).eval().requires_grad_(False)
+    try:
+        return (model if options.spread else model.to(options.device)).eval().requires_grad_(False)
+    except torch.OutOfMemoryError as error:
+        raise RdkError(f"{name} does not fit on {options.device}: use --device auto") from error

@@ -21,21 +21,25 @@ class Vocabulary:
     byte_ids: list[int]
     fingerprint: str
 
+    def kept_ids(self, keep_bytes: bool = True) -> set[int]:
+        return {*self.stop_ids, *(self.byte_ids if keep_bytes else ())}
+
 
 def tokenizer_fingerprint(ids: Mapping[str, int]) -> str:
     """Equal for tokenizers that give every token the same id, whatever their files or names."""
     return hashlib.sha256(json.dumps(sorted(ids.items())).encode()).hexdigest()
 
 
-def read_vocabulary(name: str, tokenizer: Any) -> Vocabulary:
-    ids: dict[str, int] = tokenizer.get_vocab()
-    config = load_config(name)
+def read_vocabulary(name: str, tokenizer: Any, trust_remote_code: bool = False) -> Vocabulary:
+    """With no tokenizer, what the configs alone tell: no byte tokens, and no fingerprint."""
+    ids: dict[str, int] = tokenizer.get_vocab() if tokenizer else {}
+    config = load_config(name, trust_remote_code)
     text_config = config.get_text_config()
     size: int = text_config.vocab_size
-    tokens = min(size, max(ids.values()) + 1)
+    tokens = min(size, max(ids.values(), default=size) + 1)
     stops: set[int] = set()
     for stop in (
-        tokenizer.eos_token_id,
+        getattr(tokenizer, "eos_token_id", None),
         getattr(config, "eos_token_id", None),
         getattr(text_config, "eos_token_id", None),
         _generation_config(name).get("eos_token_id"),
@@ -46,7 +50,7 @@ def read_vocabulary(name: str, tokenizer: Any) -> Vocabulary:
         tokens=tokens,
         stop_ids=sorted(i for i in stops if 0 <= i < tokens),
         byte_ids=sorted(i for i in _byte_ids(ids, tokenizer) if i < tokens),
-        fingerprint=tokenizer_fingerprint(ids),
+        fingerprint=tokenizer_fingerprint(ids) if ids else "",
     )
 
 

@@ -33,7 +33,9 @@ class Flags:
     def take(values: dict[str, Any]) -> "Flags":
         """Remove our flags from parsed arguments or keyword arguments."""
         given = {flag.name: values.pop(flag.name, None) for flag in fields(Flags)}
-        return Flags(**{name: os.fspath(value) for name, value in given.items() if value is not None})
+        return Flags(
+            **{name: os.fspath(value) for name, value in given.items() if value is not None}
+        )
 
     def __bool__(self) -> bool:
         return self != Flags()

@@ -43,7 +43,9 @@ def installing(flags: Flags, speculative_worker: Any) -> Iterator[None]:
         model.logits_processor._get_logits = lambda hidden, *_, **__: Proposal(
             *head.topk(hidden, worker.topk), head.vocab_size
         )
-    logger.info("RDK drafts with %s: %.1f MB a step", type(head).__name__, head.bytes_per_step / 1e6)
+    logger.info(
+        "RDK drafts with %s: %.1f MB a step", type(head).__name__, head.bytes_per_step / 1e6
+    )
 
 
 def _head_weight(model: Any, vocab_size: int) -> Tensor:
@@ -63,7 +65,9 @@ def _make_head(flags: Flags, weight: Tensor) -> Head:
         return load_head(flags.speculative_rdk_head, weight)
     assert flags.speculative_weaker_drafter_probs is not None
     hot = load_map(Path(get_spec().speculative_token_map), len(weight))
-    return PriorHead(weight, hot, load_probs(Path(flags.speculative_weaker_drafter_probs), len(weight)))
+    return PriorHead(
+        weight, hot, load_probs(Path(flags.speculative_weaker_drafter_probs), len(weight))
+    )
 
 
 def _log_probs(head: Head, hidden: Tensor) -> Tensor:

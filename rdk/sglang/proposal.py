@@ -41,7 +41,9 @@ class Proposal:
         return self.probs.clone(), self.ids.clone()
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if function is torch.argmax and kwargs == {"dim": -1, "keepdim": True}:
             return args[0].ids[:, :1].clone()
         return NotImplemented

@@ -1,44 +1,71 @@
 """Everything that a pass over a corpus leaves behind."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from rdk.stats import shingles
 from rdk.stats.moments import Moments
+from rdk.stats.sample import Sample
+
+TOP_TOKENS = 32  # of the target's distribution, kept at each sampled position
+SAMPLED_POSITIONS = 8192
 
 
 @dataclass(frozen=True)
 class Statistics:
     """Adding two gives the statistics of both corpora."""
 
-    counts: Tensor  # int64 [V]: how often each token occurred
+    counts: Tensor  # int64 [V]: how often each token occurred; float64 under fractional weights
     target: Moments = field(default_factory=Moments.empty)  # of the target's probabilities, [V]
     drafter: Moments = field(default_factory=Moments.empty)  # of the drafter's states, [d, d]
+    tops: Sample = field(default_factory=lambda: Sample(SAMPLED_POSITIONS))  # "ids" and "probs"
+    shingles: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int32))
+
+    @staticmethod
+    def empty(vocab_size: int) -> "Statistics":
+        return Statistics(torch.zeros(vocab_size, dtype=torch.long))
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(
-            self.counts + other.counts, self.target + other.target, self.drafter + other.drafter
+            self.counts + other.counts,
+            self.target + other.target,
+            self.drafter + other.drafter,
+            self.tops + other.tops,
+            shingles.union(self.shingles, other.shingles) if len(other.shingles) else self.shingles,
         )
 
-    def cpu(self) -> "Statistics":
-        return Statistics(self.counts.cpu(), self.target.cpu(), self.drafter.cpu())
-
     def to_tensors(self) -> dict[str, Tensor]:
-        tensors = {"counts": self.counts}
-        for name, moments in (("target", self.target), ("drafter", self.drafter)):
-            if moments.count:
-                tensors[f"{name}.count"] = torch.tensor(moments.count)
-                tensors[f"{name}.mean"] = moments.mean
-                tensors[f"{name}.m2"] = moments.m2
-        return tensors
+        return {
+            "counts": self.counts,
+            "shingles": self.shingles,
+            **nest("target", self.target.to_tensors()),
+            **nest("drafter", self.drafter.to_tensors()),
+            **nest("tops", self.tops.columns),
+        }
 
-    @staticmethod
-    def from_tensors(tensors: dict[str, Tensor]) -> "Statistics":
-        def moments(name: str) -> Moments:
-            if f"{name}.count" not in tensors:
-                return Moments.empty()
-            count, mean, m2 = (tensors[f"{name}.{part}"] for part in ("count", "mean", "m2"))
-            return Moments(int(count), mean, m2)
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(
+            tensors["counts"],
+            Moments.from_tensors(part("target", tensors)),
+            Moments.from_tensors(part("drafter", tensors)),
+            Sample(SAMPLED_POSITIONS, part("tops", tensors)),
+            tensors["shingles"],
+        )
 
-        return Statistics(tensors["counts"], moments("target"), moments("drafter"))
+
+def weighted(counts: Tensor, weight: float) -> Tensor:
+    return counts * int(weight) if weight == int(weight) else counts.double() * weight
+
+
+def nest(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{name}.{key}": value for key, value in tensors.items()}
+
+
+def part(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `nest`."""
+    return {k.removeprefix(f"{name}."): v for k, v in tensors.items() if k.startswith(f"{name}.")}

@@ -22,13 +22,15 @@ class SketchFitter:
         self._mean = states.mean.to(weight.device)
         rows = Moments.empty()
         for chunk in self._weight.split(_CHUNK):
-            rows += Moments.of(chunk, outer=True)
+            rows += Moments.joint(chunk)
         self._centre = rows.mean.float()
 
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
         variances, axes = torch.linalg.eigh(states.variance.to(weight.device))
         thin = len(variances) / states.count  # few states leave directions unseen
-        variances = variances.clamp(min=0) + 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
+        variances = (
+            variances.clamp(min=0) + 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
+        )
         spreads = variances.clamp(min=1e-30).sqrt()
         root = axes * spreads
         energies, turn = torch.linalg.eigh(root.T @ rows.variance @ root)

@@ -1,36 +1,59 @@
-"""The sketch's file in a bundle."""
+"""A fitted sketch with its settings, and its file in a bundle."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from rdk.bundle import SKETCH, Bundle
 from rdk.errors import RdkError
 from rdk.files import load_tensors, save_tensors
 from rdk.heads.fingerprint import Fingerprint
-from rdk.heads.sketch.head import SketchHead
 from rdk.kernels.operands import MAX_CANDIDATES, PICKS, RANK_STEP, Sketch
+from rdk.models.drafter import OutputLayer
 
 
-def save_sketch(path: Path, weight: Tensor, sketch: Sketch, hot: Tensor, candidates: int) -> None:
-    fingerprint = Fingerprint.of(weight)
-    tensors = vars(sketch) | {
-        "gain": torch.tensor(sketch.gain, dtype=torch.float64),
-        "hot": hot,
-        "candidates": torch.tensor(candidates),
-        "probes": fingerprint.probes,
-        "marks": fingerprint.marks,
-    }
-    save_tensors(tensors, path)
+@dataclass(frozen=True)
+class Fitted:
+    sketch: Sketch
+    hot: Tensor  # int64 [H], rows of the weight
+    candidates: int
+
+    @property
+    def rank(self) -> int:
+        return len(self.sketch.offset)
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return {"rank": self.rank, "hot": len(self.hot), "candidates": self.candidates}
 
 
-def load_sketch(path: Path, weight: Tensor) -> SketchHead:
-    tensors = load_tensors(path)
-    _check(tensors, path)
-    Fingerprint(tensors["probes"], tensors["marks"]).check(weight, f"the sketch in {path.parent}")
+def save_sketch(folder: Path, output: OutputLayer, fitted: Fitted) -> None:
+    tensors = (
+        vars(fitted.sketch)
+        | vars(Fingerprint.of(output.weight))
+        | {
+            "gain": torch.tensor(fitted.sketch.gain, dtype=torch.float64),
+            "hot": fitted.hot,
+            "candidates": torch.tensor(fitted.candidates),
+        }
+    )
+    if output.token_ids is not None:
+        tensors["token_ids"] = output.token_ids
+    save_tensors(tensors, folder / SKETCH)
+
+
+def load_sketch(bundle: Bundle) -> tuple[Fitted, Fingerprint]:
+    """The sketch, and the fingerprint of the weights that it belongs to."""
+    if bundle.manifest["sketch"] is None:
+        raise RdkError(f"{bundle.path} has no sketch head: run `rdk build` with --draft")
+    tensors = load_tensors(bundle.path / SKETCH)
+    _check(tensors, bundle.path / SKETCH)
     parts = {name: tensors[name] for name in ("projection", "offset", "codes", "scale", "bias")}
     sketch = Sketch(gain=float(tensors["gain"]), **parts)
-    return SketchHead(weight, sketch, tensors["hot"], int(tensors["candidates"]))
+    fingerprint = Fingerprint(tensors["probes"], tensors["marks"])
+    return Fitted(sketch, tensors["hot"], int(tensors["candidates"])), fingerprint
 
 
 def _check(tensors: dict[str, Tensor], path: Path) -> None:

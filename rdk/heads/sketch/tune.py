@@ -3,17 +3,16 @@
 import functools
 import itertools
 import warnings
-from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from rdk.errors import RdkWarning
-from rdk.heads.base import Head
+from rdk.heads.base import top_tokens
 from rdk.heads.full import FullHead
 from rdk.heads.sketch.fit import SketchFitter
 from rdk.heads.sketch.head import SketchHead, sketch_bytes
-from rdk.kernels.operands import RANK_STEP, Sketch
+from rdk.heads.sketch.storage import Fitted
+from rdk.kernels.operands import RANK_STEP
 from rdk.progress import Progress, silent
 from rdk.stats.moments import Moments
 
@@ -23,49 +22,36 @@ _TREE_ROWS = 8  # share the scan, but not their candidates
 _SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
 
 
-@dataclass(frozen=True)
-class Choice:
-    sketch: Sketch
-    hot: Tensor
-    candidates: int
-    misses: float
-
-
 def choose_sketch(
     weight: Tensor, states: Moments, ranking: Tensor, held_out: Tensor, progress: Progress = silent
-) -> Choice:
+) -> Fitted:
     """The cheapest setting that misses few enough; failing that, the best within the budget."""
     fit = functools.lru_cache(maxsize=4)(SketchFitter(weight, states).fit)
     wanted = top_tokens(FullHead(weight), held_out)
     settings = _settings(*weight.shape)
-    best: Choice | None = None
+    best: tuple[float, Fitted] | None = None
     for done, (rank, hot, candidates) in enumerate(settings):
         progress("Choosing the sketch", done, len(settings))
-        sketch = fit(rank)
-        drafted = top_tokens(SketchHead(weight, sketch, ranking[:hot], candidates), held_out)
+        fitted = Fitted(fit(rank), ranking[:hot].clone(), candidates)
+        drafted = top_tokens(SketchHead(weight, fitted), held_out)
         misses = _share_worse(weight, held_out, drafted, wanted)
-        if best is None or misses < best.misses:
-            best = Choice(sketch, ranking[:hot].clone(), candidates, misses)
+        if best is None or misses < best[0]:
+            best = misses, fitted
         if misses <= MISSES:
             break
     progress("Choosing the sketch", len(settings), len(settings))
     assert best is not None
-    if best.misses > 10 * MISSES:
-        message = f"the best sketch misses {best.misses:.1%} of the full head's top tokens"
+    if best[0] > 10 * MISSES:
+        message = f"the best sketch misses {best[0]:.1%} of the full head's top tokens"
         warnings.warn(message, RdkWarning, stacklevel=2)
-    return best
-
-
-def top_tokens(head: Head, hidden: Tensor) -> Tensor:
-    parts = [head.topk(rows.to(head.weight.device), 1)[1][:, 0] for rows in hidden.split(512)]
-    return torch.cat(parts).cpu()
+    return best[1]
 
 
 def _share_worse(weight: Tensor, hidden: Tensor, drafted: Tensor, wanted: Tensor) -> float:
     """A different token is no miss if its logit is as high: 16-bit logits often tie."""
     differ = drafted != wanted
     gap = weight[wanted[differ]].float() - weight[drafted[differ]].float()
-    return int(((gap * hidden[differ].to(gap)).sum(1) > 0).sum()) / len(hidden)
+    return int(((gap * hidden[differ.to(hidden.device)].to(gap)).sum(1) > 0).sum()) / len(hidden)
 
 
 def _settings(size: int, dim: int) -> list[tuple[int, int, int]]:

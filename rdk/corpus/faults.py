@@ -1,0 +1,32 @@
+"""What becomes of a bad record."""
+
+import warnings
+from dataclasses import dataclass
+
+from rdk.errors import RdkError, RdkWarning
+
+
+class Unskippable(RdkError):
+    """A record over a limit, whose end may never come, or a choice that is the user's to make."""
+
+
+@dataclass
+class Faults:
+    """Stops at the first bad record, or with `skip` counts them."""
+
+    skip: bool = False
+    count: int = 0
+    first: str = ""
+
+    def report(self, error: RdkError) -> None:
+        if isinstance(error, Unskippable):
+            raise error
+        if not self.skip:
+            raise RdkError(f"{error} (--skip-bad skips such records)") from error
+        self.count += 1
+        self.first = self.first or str(error)
+
+    def warn(self) -> None:
+        if self.count:
+            what = "1 bad record" if self.count == 1 else f"{self.count:,} bad records, the first"
+            warnings.warn(f"skipped {what} at {self.first}", RdkWarning, stacklevel=2)

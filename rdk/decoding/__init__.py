@@ -1,0 +1,1 @@
+"""A small, lossless speculative decoder on transformers: draft, verify, commit."""

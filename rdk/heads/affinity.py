@@ -1,0 +1,95 @@
+"""Redistributing a map's mass by token affinity (arXiv 2506.03206).
+
+Both formulas come from summaries of the paper, whose full text we could not open.
+"""
+
+import torch
+from torch import Tensor
+
+from rdk.heads.base import Head, spread
+from rdk.heads.materials import Materials
+from rdk.heads.pruned import HotRowsHead
+from rdk.stats.covariance import Covariances
+from rdk.stats.sample import Sample
+
+TEMPERATURES = tuple(10.0**power for power in range(-12, -1))
+_NEGLIGIBLE = 1e-7  # entries of M below this are dropped
+
+
+class AffinityHead(HotRowsHead):
+    """Mᵀ q, with q the pruned distribution and M the row softmax of the covariances."""
+
+    def __init__(
+        self, weight: Tensor, hot: Tensor, covariances: Covariances, temperature: float
+    ) -> None:
+        super().__init__(weight, hot)
+        place = torch.full((self.vocab_size,), -1).index_copy_(0, hot.cpu(), torch.arange(len(hot)))
+        sources = place[covariances.rows]
+        sources, targets, values = (
+            x[sources >= 0] for x in (sources, covariances.columns, covariances.values)
+        )
+        highest = values.new_zeros(len(hot)).scatter_reduce_(
+            0, sources, values, "amax", include_self=False
+        )
+        shares = ((values - highest[sources]) / temperature).exp()
+        sources, targets, shares = (x[shares > _NEGLIGIBLE] for x in (sources, targets, shares))
+        shares /= torch.zeros_like(highest).index_add_(0, sources, shares)[sources]
+        self._entries = [x.to(weight.device) for x in (sources, targets, shares.float()[:, None])]
+
+    @classmethod
+    def make(cls, materials: Materials) -> Head:
+        return cls(materials.weight, materials.hot, *materials.affinities)
+
+    @property
+    def bytes_per_step(self) -> int:
+        return super().bytes_per_step + sum(entry.nbytes for entry in self._entries)
+
+    def distribution(self, hidden: Tensor) -> Tensor:
+        sources, targets, shares = self._entries
+        moved = self.hot_probs(hidden).T.contiguous()[sources] * shares
+        return (
+            moved.new_zeros(self.vocab_size, len(hidden))
+            .index_add_(0, targets, moved)
+            .T.contiguous()
+        )
+
+
+class LinearAffinityHead(HotRowsHead):
+    """The O(V) form: (N q + θ p) / (N + p), normalised, with θ = p · q and N = V."""
+
+    def __init__(self, weight: Tensor, hot: Tensor, weaker: Tensor) -> None:
+        super().__init__(weight, hot)
+        self._weaker = weaker.to(weight.device, torch.float32)
+
+    @classmethod
+    def make(cls, materials: Materials) -> Head:
+        return cls(materials.weight, materials.hot, materials.weaker)
+
+    @property
+    def bytes_per_step(self) -> int:
+        return super().bytes_per_step + self._weaker.nbytes
+
+    def distribution(self, hidden: Tensor) -> Tensor:
+        size, p = self.vocab_size, self._weaker
+        q = spread(self.hot_probs(hidden), self.hot, size)
+        mass = (size * q + (q @ p)[:, None] * p) / (size + p)
+        return mass / mass.sum(1, keepdim=True)
+
+
+def choose_temperature(
+    weight: Tensor, hot: Tensor, covariances: Covariances, held_out: Sample
+) -> float:
+    """The one whose drafts overlap most with the target's top tokens."""
+    columns = (
+        held_out[name][:1024].to(weight.device).split(32) for name in ("hidden", "ids", "probs")
+    )
+    batches = list(zip(*columns, strict=True))
+
+    def overlap(temperature: float) -> float:
+        head = AffinityHead(weight, hot, covariances, temperature)
+        return sum(
+            float(head.probs(hidden).gather(1, ids.long()).minimum(probs).sum())
+            for hidden, ids, probs in batches
+        )
+
+    return max(TEMPERATURES, key=overlap)
