@@ -19,44 +19,47 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rdk.corpus.encoding import Encoder
-from rdk.corpus.passage import Passage
-from rdk.corpus.writing import builtin_prompts, write_passages
+from rdk.corpus.passage import Window
+from rdk.corpus.writing import assignments, builtin_prompts, write_passages
 from rdk.memory import reuse_freed_memory
 from rdk.models.causal import CausalLM
 from rdk.models.eagle import EagleNetwork, unroll
-from rdk.models.loading import load_tokenizer
+from rdk.models.loading import Loading, load_tokenizer
 from rdk.models.vocabulary import read_vocabulary
 
 DEPTHS = 2
 BATCH = 4
 ANSWER_TOKENS = 160
 
-Example = tuple[Passage, Tensor]  # with the target's likeliest tokens anywhere in it
+Example = tuple[Window, Tensor, Tensor]  # with the target's states, and its likeliest tokens
 
 
 def write_examples(target: CausalLM, rounds: int) -> list[Example]:
     tokenizer = load_tokenizer(target.name)
-    stops = read_vocabulary(target.name, tokenizer).stop_ids
-    tokens = len(builtin_prompts()) * ANSWER_TOKENS
+    vocabulary = read_vocabulary(target.name, tokenizer)
+    plan = assignments(
+        target, Encoder(tokenizer, vocabulary.size), len(builtin_prompts()) * ANSWER_TOKENS
+    )
     return [
-        (passage, target.logits(passage.hidden).topk(16).indices.unique())
-        for seed in range(rounds)
-        for batch in write_passages(target, Encoder(tokenizer), stops, tokens, seed=seed)
-        for passage in batch
+        (window, states.hidden, target.logits(states.hidden).topk(16).indices.unique())
+        for seed, assignment in enumerate(plan * rounds)
+        for window, states in write_passages(target, assignment, vocabulary.stop_ids, seed)
     ]
 
 
-def loss_of(network: EagleNetwork, target: CausalLM, gain: float, batch: Sequence[Example]) -> Tensor:
-    ids = pad_sequence([passage.ids for passage, _ in batch], batch_first=True)
-    wanted = pad_sequence([passage.hidden for passage, _ in batch], batch_first=True)
+def loss_of(
+    network: EagleNetwork, target: CausalLM, gain: float, batch: Sequence[Example]
+) -> Tensor:
+    ids = pad_sequence([window.ids for window, _, _ in batch], batch_first=True)
+    wanted = pad_sequence([hidden for _, hidden, _ in batch], batch_first=True)
     scored = torch.zeros_like(ids, dtype=torch.bool)
-    for row, (passage, _) in zip(scored, batch, strict=True):
-        row[: len(passage.ids)][passage.scored] = True
+    for row, (window, _, _) in zip(scored, batch, strict=True):
+        row[: len(window.ids)][window.scored] = True
     noisy = wanted + 0.1 * wanted.std() * torch.randn_like(wanted)
     drafted = unroll(network, gain * target.model.get_input_embeddings()(ids), noisy, DEPTHS)
     drafted, wanted = drafted[:, scored], wanted[scored]
     # The whole head would cost several times the drafter. These rows hold nearly all the mass.
-    rows = target.head.weight[torch.cat([likely for _, likely in batch]).unique()]
+    rows = target.head.weight[torch.cat([likely for _, _, likely in batch]).unique()]
     teacher = (wanted @ rows.T).softmax(-1)
     cross_entropy = -(teacher * (drafted @ rows.T).log_softmax(-1)).sum(-1).mean()
     return cross_entropy + 2 * F.smooth_l1_loss(drafted, wanted.expand_as(drafted))
@@ -65,8 +68,10 @@ def loss_of(network: EagleNetwork, target: CausalLM, gain: float, batch: Sequenc
 def train(network: EagleNetwork, target: CausalLM, examples: list[Example], steps: int) -> None:
     # Embeddings are far smaller than states. Train on equal scales, then fold the gain into fc.
     embedding = target.model.get_input_embeddings().weight
-    gain = float(examples[0][0].hidden.std() / embedding.std())
-    optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.95), weight_decay=0.1, fused=True)
+    gain = float(examples[0][1].std() / embedding.std())
+    optimizer = torch.optim.AdamW(
+        network.parameters(), betas=(0.9, 0.95), weight_decay=0.1, fused=True
+    )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, 1.5e-3, steps, pct_start=0.05, anneal_strategy="linear", cycle_momentum=False
     )
@@ -92,9 +97,9 @@ def main(
     random.seed(0)
     torch.manual_seed(0)
     started = time.perf_counter()
-    target = CausalLM(model, torch.device("cpu"), torch.float32)
+    target = CausalLM(model, Loading.choose("cpu", None))
     examples = write_examples(target, rounds)
-    tokens = sum(len(passage.tokens) for passage, _ in examples)
+    tokens = sum(len(window.tokens) for window, _, _ in examples)
     print(f"{tokens:,} tokens after {time.perf_counter() - started:.0f} s", flush=True)
 
     config: dict[str, Any] = target.config.to_diff_dict() | {

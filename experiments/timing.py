@@ -24,13 +24,17 @@ def graph_microseconds(step: Callable[[], object], repeats: int = 60) -> float:
         graph.replay()
         end.record()
     torch.cuda.synchronize()
-    return round(1000 * statistics.median(float(start.elapsed_time(end)) for start, end in pairs), 1)
+    return round(
+        1000 * statistics.median(float(start.elapsed_time(end)) for start, end in pairs), 1
+    )
 
 
 def record(path: Path, **results: object) -> None:
     on_gpu = torch.cuda.is_available()
     machine = {
-        "device": torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads",
+        "device": torch.cuda.get_device_name()
+        if on_gpu
+        else f"CPU, {torch.get_num_threads()} threads",
         **{name: version(name) for name in ["torch", "triton"][: 1 + on_gpu]},
     }
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rdk.errors import RdkError, RdkWarning
 
 if TYPE_CHECKING:
-    from rdk.benchmark.running import ablate, bench
+    from rdk.benchmark.running import Benchmark, ablate, bench
     from rdk.benchmark.workload import Workload
     from rdk.bundle import Bundle, open_bundle
     from rdk.corpus.sources import Corpus
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rdk.decoding.tree import TreeShape
     from rdk.evaluation.comparing import compare
     from rdk.evaluation.report import write_report
+    from rdk.evaluation.results import Comparison
     from rdk.heads.base import Head
     from rdk.heads.loading import load_head
     from rdk.heads.materials import Materials
@@ -30,7 +31,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Benchmark",
     "Bundle",
+    "Comparison",
     "Corpus",
     "Generation",
     "Head",
@@ -61,7 +64,7 @@ __all__ = [
 
 # Imported on first use: `rdk --help` must not wait for torch.
 _HOMES = {
-    "benchmark.running": ["ablate", "bench"],
+    "benchmark.running": ["Benchmark", "ablate", "bench"],
     "benchmark.workload": ["Workload"],
     "bundle": ["Bundle", "open_bundle"],
     "corpus.sources": ["Corpus"],
@@ -69,6 +72,7 @@ _HOMES = {
     "decoding.tree": ["TreeShape"],
     "evaluation.comparing": ["compare"],
     "evaluation.report": ["write_report"],
+    "evaluation.results": ["Comparison"],
     "heads.base": ["Head"],
     "heads.loading": ["load_head"],
     "heads.materials": ["Materials"],

@@ -100,7 +100,10 @@ def write_core(
     manifest = {
         "format": FORMAT,
         "rdk": __version__,
-        "sketch": None, "affinity": None, "results": None, "shaping": asdict(Shaping()),
+        "sketch": None,
+        "affinity": None,
+        "results": None,
+        "shaping": asdict(Shaping()),
         **sections,
         "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
         "vocabulary": asdict(vocabulary),

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 from pathlib import Path
@@ -11,7 +12,13 @@ if not torch.cuda.is_available():
 
 import rdk
 from rdk.corpus.writing import builtin_prompts
-from tests.support import tiny as tiny_models
+from rdk.models.loading import load_tokenizer
+from tests.support import tiny as models
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["RDK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -23,26 +30,43 @@ def outside_data():
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """A tiny target, a drafter of each kind, and text to calibrate on."""
+    """A tiny Llama, its tokenizer, and text to calibrate on."""
     root = tmp_path_factory.mktemp("tiny")
     texts = [document.content[0]["content"] for document in builtin_prompts()]
     (root / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    target = models.make_lm(root / "target")
+    tokenizer = load_tokenizer(str(target))
     return SimpleNamespace(
-        target=tiny_models.make_lm(root / "target"),
-        small=tiny_models.make_lm(root / "small", noise=2.4),
-        eagle=tiny_models.make_eagle(root / "eagle"),
-        texts=texts,
-        data=root / "text.jsonl",
+        root=root, target=target, tokenizer=tokenizer, texts=texts, data=root / "text.jsonl"
     )
 
 
 @pytest.fixture(scope="session")
-def eagle_bundle(tiny):
-    out = tiny.target.parent / "eagle-bundle"
-    return rdk.build(tiny.target, out, draft=tiny.eagle, data=tiny.data, device="cpu")
+def bundles(tiny):
+    """`bundles(kind)`: a bundle for a tiny pair with that kind of drafter, built on first use."""
 
+    def make_pair(kind, root):
+        if kind == "small":
+            return tiny.target, models.make_lm(root / "draft", noise=2.4)
+        if kind == "eagle":
+            return tiny.target, models.make_eagle(root / "draft")
+        if kind == "eagle3":
+            target = models.make_lm(root / "target", num_hidden_layers=7)
+            return target, models.make_eagle3(root / "draft", target)
+        target = models.make_lm(root / "target", family=kind)
+        as_published = {
+            "qwen2": dict(final_logit_softcapping=8.0),
+            "qwen3": dict(
+                fc_name="eagle_fc", architectures=["Qwen3ForCausalLM"], tie_word_embeddings=True
+            ),
+        }
+        return target, models.make_eagle(root / "draft", family=kind, **as_published[kind])
 
-@pytest.fixture(scope="session")
-def small_bundle(tiny):
-    out = tiny.target.parent / "small-bundle"
-    return rdk.build(tiny.target, out, draft=tiny.small, data=tiny.data, device="cpu")
+    @functools.cache
+    def build(kind):
+        target, draft = make_pair(kind, tiny.root / kind)
+        return rdk.build(
+            target, tiny.root / kind / "bundle", draft=draft, data=tiny.data, device="cpu"
+        )
+
+    return build

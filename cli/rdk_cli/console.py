@@ -23,8 +23,8 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
-def say(text: object = "") -> None:
-    out.print(printable(text))
+def say(text: object = "", end: str = "\n") -> None:
+    out.print(printable(text), end=end)
 
 
 def warn(message: object) -> None:

@@ -56,19 +56,23 @@ class Decoder:
             draft = drafting.draft(prompt.new_tensor(unread + tokens), verified.features)
             verified, unread = verifier.verify(draft), []
 
-    def check_room(self, prompt_tokens: int, max_new_tokens: int) -> None:
-        if max_new_tokens < 1 or prompt_tokens < 1:
-            raise RdkError("decoding needs a prompt, and room for at least one new token")
-        needed = prompt_tokens + max_new_tokens + self.shape.steps
-        for lm in [
+    def room(self, *, verifying: bool = True) -> int:
+        """The most tokens that a prompt and its answer can have."""
+        models = [
             self.target,
             *([self.drafter.lm] if isinstance(self.drafter, SmallDrafter) else []),
-        ]:
-            if needed > (room := _full_attention_length(lm)):
-                raise RdkError(
-                    f"{prompt_tokens:,} tokens of prompt and {max_new_tokens:,} new ones do not fit "
-                    f"in the {room:,} positions that {lm.name} attends to"
-                )
+        ]
+        if not verifying:
+            return min(lm.context for lm in models)
+        return min(map(_full_attention_length, models)) - self.shape.steps
+
+    def check_room(self, prompt: int, new: int, *, verifying: bool = True) -> None:
+        if min(prompt, new) < 1:
+            raise RdkError("decoding needs a prompt, and room for at least one new token")
+        if prompt + new > (room := self.room(verifying=verifying)):
+            raise RdkError(
+                f"the prompt and {new:,} new tokens exceed the {room:,} that the models attend to"
+            )
 
 
 def _full_attention_length(lm: CausalLM) -> int:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.kernels.linear import linear
 from rdk.logits import Shaping
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Head(ABC):
 
     def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
         """float32 [M, K] for [K, d] rows of the weight, with the drafter's scale and soft cap."""
-        return self.shaping(F.linear(hidden, rows)).float()
+        return self.shaping(linear(hidden, rows)).float()
 
     def probs(self, hidden: Tensor) -> Tensor:
         """[..., d] states to float32 [..., V]."""

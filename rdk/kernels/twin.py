@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rdk.kernels.linear import linear
 from rdk.kernels.operands import EXCLUDED, PICKS, Operands, unpack
 
 _ROWS = 64  # at a time, which bounds the [rows, V] scores and the gathered rows
@@ -35,7 +36,7 @@ class TorchStep:
     def _score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         op, sketch, rows = self.operands, self.operands.sketch, len(hidden)
         hidden = hidden.float()
-        z, hot_logits = F.linear(hidden, self._first).split([len(sketch.offset), len(op.hot)], 1)
+        z, hot_logits = linear(hidden, self._first).split([len(sketch.offset), len(op.hot)], 1)
         z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
 
         matmul = torch._int_mm if self._integer else torch.mm

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from rdk.logits import Shaping
 from rdk.models.causal import CausalLM, States
 
+DEPTHS = 5  # of drafting, at which a head is fitted
+
 
 @dataclass(frozen=True)
 class OutputLayer:
@@ -27,7 +29,9 @@ class Drafter(ABC):
     body: nn.Module  # what a draft step runs before the head
 
     @abstractmethod
-    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
+    def states(
+        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+    ) -> list[Tensor]:
         """What enters the head when drafts follow each sequence: [depths, T, d].
 
         At any depth, state t predicts token t + 1. A depth that cannot reach t yet holds NaN.
@@ -48,7 +52,9 @@ class SmallDrafter(Drafter):
         self.body = lm.model.base_model
         self.output = OutputLayer(lm.head_weight(), lm.config.vocab_size, shaping=lm.shaping)
 
-    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
+    def states(
+        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+    ) -> list[Tensor]:
         # It reads tokens alone, so its state does not depend on the depth.
         return [states.hidden[None] for states in self.lm.states(sequences)]
 

@@ -9,11 +9,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModel, DynamicCache
 
 from rdk.errors import RdkError
+from rdk.kernels import linear
 from rdk.logits import Shaping
 from rdk.models.causal import CausalLM, States
-from rdk.models.drafter import Drafter, OutputLayer
+from rdk.models.drafter import DEPTHS, Drafter, OutputLayer
 
-DEPTHS = 5
 FAMILIES = ("llama", "qwen2", "qwen3")
 
 
@@ -48,13 +48,16 @@ class EagleDrafter(Drafter):
         # Parameters only: rounding the rotary frequencies would shift every position.
         for parameter in network.to(target.device).parameters():
             parameter.data = parameter.data.to(target.model.dtype)
+        linear.use_in(network)
         self.body = network.eval().requires_grad_(False)
         self.embed = target.model.get_input_embeddings()
         self.output, self.algorithm = output, algorithm
 
-    def states(self, sequences: Sequence[Tensor], features: Sequence[Tensor]) -> list[Tensor]:
+    def states(
+        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+    ) -> list[Tensor]:
         ids = pad_sequence(list(sequences), batch_first=True).to(features[0].device)
-        hidden = unroll(self.body, self.embed(ids), pad_sequence(list(features), True), DEPTHS)
+        hidden = unroll(self.body, self.embed(ids), pad_sequence(list(features), True), depths)
         for depth, states in enumerate(hidden, 1):
             states[:, :depth] = torch.nan
         return [hidden[:, row, : len(sequence)] for row, sequence in enumerate(sequences)]

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from rdk.errors import RdkError, first_line
+from rdk.kernels import linear
 from rdk.models.attention import use_grouped_attention
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -97,6 +98,7 @@ def load_causal_lm(name: str, options: Loading) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise RdkError(f"{name} is not a whole causal language model: it lacks {missing[0]}")
     use_grouped_attention(model)
+    linear.use_in(model)
     try:
         return (model if options.spread else model.to(options.device)).eval().requires_grad_(False)
     except torch.OutOfMemoryError as error:

@@ -65,6 +65,12 @@ def load_pair(model: str, draft: str | None, options: Loading) -> Pair:
     return Pair(tokenizer, vocabulary, target, drafter)
 
 
+def algorithm_of(draft: str) -> str:
+    """SGLang's name for this drafter's kind."""
+    eagle = _eagle_tensors(draft)
+    return "STANDALONE" if eagle is None else "EAGLE3" if is_eagle3(eagle) else "EAGLE"
+
+
 def _eagle_tensors(name: str) -> dict[str, Tensor] | None:
     """Many EAGLE configs name a plain architecture, so the weights of shallow models decide."""
     config = read_config(name)

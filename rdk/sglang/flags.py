@@ -1,17 +1,26 @@
 """Our server flags, and what can be checked before any process starts."""
 
 import argparse
+import logging
 import os
+import re
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from rdk.bundle import open_bundle
-from rdk.errors import RdkError
-from rdk.files import require_file
+from rdk.errors import RdkError, first_line
 
-SUPPORTED = ("1.0.1",)
-_ALGORITHMS = ("EAGLE", "STANDALONE")
+logger = logging.getLogger(__name__)
+
+SUPPORTED = ("1.0.1", "0.5.23")
+_ALGORITHMS = ("EAGLE", "EAGLE3", "NEXTN", "STANDALONE")
+# Each takes the draft step, or the head's weights, out of our reach.
+_REFUSED = (
+    "enable_nvidia_megakernel",
+    "enable_multi_layer_eagle",
+    "enable_dp_attention",
+    "enable_dp_lm_head",
+)
 
 
 def _flag(metavar: str, text: str) -> Any:
@@ -23,10 +32,18 @@ class Flags:
     speculative_rdk_head: str | None = _flag(
         "DIR", "Draft with the sketch head of this RDK bundle."
     )
+    speculative_rdk_method: str | None = _flag(
+        "NAME",
+        "Another head: full, pruned, prior, mean-row, affinity, affinity-linear, or a .py file. "
+        "It takes from the bundle what other flags do not give.",
+    )
     speculative_weaker_drafter_probs: str | None = _flag(
         "FILE",
-        "With --speculative-token-map: compute the full head, and spread the mass outside the map "
-        "in proportion to these probabilities (RDK's prior head).",
+        "With --speculative-token-map: spread the mass outside the map in proportion to these "
+        "probabilities (the prior head).",
+    )
+    speculative_rdk_record: str | None = _flag(
+        "DIR", "Gather the drafter's statistics here, for `rdk build --from-record`."
     )
 
     @staticmethod
@@ -40,40 +57,99 @@ class Flags:
     def __bool__(self) -> bool:
         return self != Flags()
 
+    def method(self, token_map: str | None) -> str | None:
+        """The head that these flags ask for, or None for SGLang's own."""
+        if self.speculative_rdk_method is not None:
+            return self.speculative_rdk_method
+        if self.speculative_rdk_head is not None:
+            return "sketch"
+        if self.speculative_weaker_drafter_probs is not None:
+            return "prior"
+        return "pruned" if token_map else None
+
+
+def described() -> list[tuple[str, str, str]]:
+    """Each flag, its value's name, and its help."""
+    return [
+        ("--" + flag.name.replace("_", "-"), flag.metadata["metavar"], flag.metadata["help"])
+        for flag in fields(Flags)
+    ]
+
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("RDK")
-    for flag in fields(Flags):
-        group.add_argument("--" + flag.name.replace("_", "-"), **flag.metadata)
+    for flag, metavar, text in described():
+        group.add_argument(flag, metavar=metavar, help=text)
 
 
-def check(flags: Flags, server: Any, version: str) -> None:
-    """`server` is SGLang's resolved arguments."""
+def check_version(version: str) -> None:
     if version.partition("+")[0] not in SUPPORTED:
         raise RdkError(f"RDK supports SGLang {' and '.join(SUPPORTED)}, not {version}")
-    algorithm = server.speculative_algorithm
-    if algorithm not in _ALGORITHMS:
-        raise RdkError(
-            f"RDK's flags need --speculative-algorithm {' or '.join(_ALGORITHMS)}, not {algorithm}"
-        )
-    if server.tp_size > 1 or server.pp_size > 1:
-        raise RdkError("RDK's heads do not run with tensor or pipeline parallelism")
-    if getattr(server, "enable_nvidia_megakernel", False):
-        raise RdkError("--enable-nvidia-megakernel would bypass RDK's head")
 
-    if flags.speculative_rdk_head is not None:
-        if server.speculative_token_map or flags.speculative_weaker_drafter_probs is not None:
+
+def check(flags: Flags, server: Any) -> None:
+    """`server` is SGLang's resolved arguments."""
+    if (algorithm := server.speculative_algorithm) not in _ALGORITHMS:
+        raise RdkError(
+            f"RDK's flags need --speculative-algorithm {', '.join(_ALGORITHMS)}; not {algorithm}"
+        )
+    if server.pp_size > 1:
+        raise RdkError("RDK's heads do not run with pipeline parallelism")
+    for name in _REFUSED:
+        if getattr(server, name, False):
+            raise RdkError(f"--{name.replace('_', '-')} would bypass RDK's head")
+    if flags.speculative_rdk_record is not None and getattr(server, "speculative_adaptive", False):
+        raise RdkError(
+            "--speculative-rdk-record needs a fixed draft shape, not --speculative-adaptive"
+        )
+    if (method := flags.method(server.speculative_token_map)) is not None:
+        _check_head(flags, method, server)
+
+
+def _check_head(flags: Flags, method: str, server: Any) -> None:
+    from rdk.bundle import open_bundle
+    from rdk.heads.loading import head_class
+    from rdk.workflows.checking import check as check_file
+
+    folder, probs = flags.speculative_rdk_head, flags.speculative_weaker_drafter_probs
+    token_map, uses_map = server.speculative_token_map, head_class(method).uses_map
+    if not uses_map and (token_map or probs is not None):
+        raise RdkError(
+            f"the {method} head takes no --speculative-token-map or --speculative-weaker-drafter-probs; "
+            "--speculative-rdk-method names a head that does"
+        )
+    if uses_map and not token_map and folder is None:
+        raise RdkError(
+            f"the {method} head needs --speculative-token-map, or a bundle in --speculative-rdk-head"
+        )
+    if folder is not None:
+        built_for = open_bundle(folder).manifest["models"]["algorithm"]
+        if method == "sketch" and built_for is None:
+            raise RdkError(f"{folder} has no sketch head: run `rdk build` with --draft")
+        if method == "sketch" and built_for != server.speculative_algorithm.replace(
+            "NEXTN", "EAGLE"
+        ):
             raise RdkError(
-                "--speculative-rdk-head takes the place of --speculative-token-map and "
-                "--speculative-weaker-drafter-probs: give it alone"
+                f"{folder} was built for a {built_for} drafter, not {server.speculative_algorithm}"
             )
-        bundle = open_bundle(flags.speculative_rdk_head)
-        built_for = bundle.manifest["models"]["algorithm"]
-        if built_for is None:
-            raise RdkError(f"{bundle.path} has no sketch head: run `rdk build` with --draft")
-        if built_for != algorithm:
-            raise RdkError(f"{bundle.path} was built for a {built_for} drafter, not {algorithm}")
-    elif flags.speculative_weaker_drafter_probs is not None:
-        if not server.speculative_token_map:
-            raise RdkError("--speculative-weaker-drafter-probs needs --speculative-token-map")
-        require_file(Path(flags.speculative_weaker_drafter_probs))
+
+    for file in (folder, local_map(token_map) if token_map else None, probs):
+        if file is not None:
+            verdict = check_file(
+                file, server.model_path, trust_remote_code=server.trust_remote_code
+            )
+            for warning in verdict.warnings:
+                logger.warning("RDK: %s: %s", file, warning)
+
+
+def local_map(name: str) -> Path:
+    """Like SGLang, take OWNER/REPO/FILE from the hub if there is no such path."""
+    hub = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)/([\w.-]+)", name)
+    if hub is None or Path(name.partition("/")[0]).exists():
+        return Path(name)
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(hub[1], hub[2]))
+    except (OSError, ValueError) as error:
+        raise RdkError(f"{name} does not exist, here or on the hub: {first_line(error)}") from error

@@ -14,3 +14,14 @@ def around(owner: Any, name: str, hook: Callable[..., Any], *, static: bool = Fa
         return hook(original, *args, **kwargs)
 
     setattr(owner, name, staticmethod(wrapper) if static else wrapper)
+
+
+def after(owner: Any, name: str, hook: Callable[..., None]) -> None:
+    """Have `hook(result, ...)` called when `owner.name` returns."""
+
+    def both(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        hook(result, *args, **kwargs)
+        return result
+
+    around(owner, name, both)

@@ -1,4 +1,4 @@
-"""Putting a head into SGLang's draft worker, in the scheduler's process."""
+"""Choosing the head in the scheduler's process, and keeping it true to the weights."""
 
 import logging
 from collections.abc import Iterator
@@ -6,70 +6,86 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sglang.srt.runtime_context import get_spec
-from sglang.srt.speculative import eagle_worker_v2
-from torch import Tensor
-
+from rdk.bundle import Bundle, open_bundle
 from rdk.errors import RdkError
 from rdk.heads.base import Head
-from rdk.heads.loading import load_head
-from rdk.heads.prior import PriorHead
+from rdk.heads.fingerprint import Fingerprint
+from rdk.heads.loading import fitted_to, head_class, make_head
+from rdk.heads.sketch.sharded import ShardedSketchHead
+from rdk.heads.sketch.storage import load_sketch
 from rdk.maps.checks import load_map, load_probs
-from rdk.sglang.flags import Flags
-from rdk.sglang.proposal import Proposal, accept_proposals
+from rdk.sglang.flags import Flags, local_map
+from rdk.sglang.internals import Server
+from rdk.sglang.recording import start_recording
 
 logger = logging.getLogger(__name__)
 
-_WORKERS = ("EagleDraftWorker", "StandaloneDraftWorker")
-
 
 @contextmanager
-def installing(flags: Flags, speculative_worker: Any) -> Iterator[None]:
-    """Wraps the step in which the draft worker applies its token map and gets its head's weights."""
-    worker = getattr(speculative_worker, "draft_worker", None)
-    if type(worker).__name__ not in _WORKERS:
-        raise RdkError(f"RDK's heads do not run in {type(speculative_worker).__name__}")
-    # Our heads give the target's ids, so the worker must neither prune rows nor translate ids.
-    worker.init_token_map = lambda: setattr(worker, "hot_token_id", None)
+def installing(flags: Flags, scheduler: Any) -> Iterator[None]:
+    """Wraps the step in which the scheduler loads its models and captures their graphs."""
+    server = Server(scheduler)
+    method = flags.method(server.token_map)
+
+    def install() -> None:
+        if method is not None:
+            head = _make_head(method, flags, server)
+            server.draft_with(head)
+            _report_changed_weights(server)
+            logger.info(
+                "RDK drafts with the %s head: %.1f MB a step", method, head.bytes_per_step / 1e6
+            )
+        if flags.speculative_rdk_record is not None:
+            start_recording(Path(flags.speculative_rdk_record), server)
+            logger.info("RDK records the drafter's states in %s", flags.speculative_rdk_record)
+
+    server.prepare(own_head=method is not None, on_ready=install)
     yield
+    server.check_not_bypassed()
 
-    model = worker.draft_runner.model
-    head = _make_head(flags, _head_weight(model, worker.target_worker.model_config.vocab_size))
-    if get_spec().speculative_use_rejection_sampling:
-        # The verifier needs the whole distribution that each draft was sampled from.
-        model.logits_processor._get_logits = lambda hidden, *_, **__: _log_probs(head, hidden)
-    else:
-        accept_proposals(eagle_worker_v2)
-        model.logits_processor._get_logits = lambda hidden, *_, **__: Proposal(
-            *head.topk(hidden, worker.topk), head.vocab_size
-        )
+
+def _make_head(method: str, flags: Flags, server: Server) -> Head:
+    folder, probs = flags.speculative_rdk_head, flags.speculative_weaker_drafter_probs
+    bundle = None if folder is None else open_bundle(folder)
+    if method == "sketch" and bundle is not None and server.shard().gather:
+        return _sharded_sketch(bundle, server)
+    output = server.output_layer(whole=True)
+    return make_head(
+        head_class(method),
+        output,
+        bundle,
+        load_map(local_map(server.token_map), output.vocab_size) if server.token_map else None,
+        None if probs is None else load_probs(Path(probs), output.vocab_size),
+    )
+
+
+def _sharded_sketch(bundle: Bundle, server: Server) -> Head:
+    shard = server.shard()
+    assert shard.gather is not None
+    fitted, fingerprint = load_sketch(bundle)
+    own = fingerprint.rows(shard.start, shard.start + len(shard.weight))
+    own.check(shard.weight, f"the sketch in {bundle.path}")
     logger.info(
-        "RDK drafts with %s: %.1f MB a step", type(head).__name__, head.bytes_per_step / 1e6
+        "RDK scans %d of the head's %d rows on this rank", len(own.marks), len(fingerprint.marks)
     )
+    head = ShardedSketchHead(shard.weight, fitted, shard.start, shard.gather)
+    return fitted_to(server.output_layer(whole=False), head)
 
 
-def _head_weight(model: Any, vocab_size: int) -> Tensor:
-    processor = getattr(model, "logits_processor", None)
-    weight: Tensor | None = getattr(getattr(model, "lm_head", None), "weight", None)
-    if processor is None or weight is None or len(weight) < vocab_size:
-        raise RdkError(f"{type(model).__name__} has no plain head of {vocab_size:,} rows for RDK")
-    if not weight.is_floating_point() or weight.element_size() < 2:
-        raise RdkError(f"RDK needs the draft head unquantised, not as {weight.dtype}")
-    if processor.final_logit_softcapping or processor.logit_scale not in (None, 1):
-        raise RdkError("RDK's heads do not apply this drafter's logit scale or soft cap")
-    return weight.data[:vocab_size]  # SGLang pads the rows
+def _report_changed_weights(server: Server) -> None:
+    """Refitting would need new hidden states too, so a stale head is reported and kept."""
+    fingerprint = Fingerprint.of(server.shard().weight)
 
+    def check() -> str | None:
+        try:
+            fingerprint.check(server.shard().weight, "the head")
+        except RdkError:
+            remark = (
+                "RDK's draft head no longer matches the weights. Output stays right, but fewer "
+                "drafts will be accepted: run `rdk build` on the new weights, and restart."
+            )
+            logger.error(remark)
+            return remark
+        return None
 
-def _make_head(flags: Flags, weight: Tensor) -> Head:
-    if flags.speculative_rdk_head is not None:
-        return load_head(flags.speculative_rdk_head, weight)
-    assert flags.speculative_weaker_drafter_probs is not None
-    hot = load_map(Path(get_spec().speculative_token_map), len(weight))
-    return PriorHead(
-        weight, hot, load_probs(Path(flags.speculative_weaker_drafter_probs), len(weight))
-    )
-
-
-def _log_probs(head: Head, hidden: Tensor) -> Tensor:
-    # SGLang's checks take -inf for an overflow. This is as good as zero at any temperature.
-    return head.probs(hidden).log().clamp(min=-1e30)
+    server.after_weight_updates(check)

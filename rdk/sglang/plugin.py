@@ -1,11 +1,12 @@
 """The entry point. SGLang calls `register` once in each of its processes.
 
-SGLang only logs a plugin's failure to load. Our flags are therefore added last: if anything before
-that fails, SGLang refuses them as unknown, and never serves without the head that was asked for.
+SGLang only logs a plugin's failure to load. So whatever could fail waits until one of our flags
+is given, and then stops the start-up: SGLang never serves without the head that was asked for.
 """
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -19,11 +20,17 @@ _ATTRIBUTE = "_rdk_flags"
 
 def register() -> None:
     from sglang.srt.entrypoints.engine import Engine
-    from sglang.srt.managers.scheduler import Scheduler
     from sglang.srt.server_args import ServerArgs
 
-    around(Scheduler, "init_memory_pools", _init_memory_pools)
-    around(ServerArgs, "check_server_args", _check_server_args)
+    if version("sglang").partition("+")[0] in flags.SUPPORTED:
+        from sglang.srt.configs.model_config import ModelConfig
+        from sglang.srt.managers.scheduler import Scheduler
+
+        around(ModelConfig, "_config_draft_model", _config_draft_model)
+        around(Scheduler, "init_model_worker", _init_model_worker)
+        around(ServerArgs, "check_server_args", _check_server_args)
+        around(Engine, "shutdown", _shutdown)
+    # Last: had anything above failed, SGLang would refuse our flags as unknown.
     Engine.server_args_class = _WithFlags(Engine.server_args_class)
     around(ServerArgs, "from_cli_args", _from_cli_args, static=True)
     around(ServerArgs, "add_cli_args", _add_cli_args, static=True)
@@ -31,8 +38,13 @@ def register() -> None:
 
 def _carrying(server_args: Any, given: Flags) -> Any:
     if given:
+        flags.check_version(version("sglang"))
         setattr(server_args, _ATTRIBUTE, given)
     return server_args
+
+
+def _flags_of(owner: Any) -> Flags:
+    return getattr(getattr(owner, "server_args", owner), _ATTRIBUTE, None) or Flags()
 
 
 class _WithFlags:
@@ -60,18 +72,36 @@ def _from_cli_args(original: Callable[..., Any], args: argparse.Namespace) -> An
 
 def _check_server_args(original: Callable[..., None], server_args: Any) -> None:
     original(server_args)
-    if given := getattr(server_args, _ATTRIBUTE, None):
+    if given := _flags_of(server_args):
         from sglang.srt.server_args import resolving_view
 
-        flags.check(given, resolving_view(server_args), version("sglang"))
+        flags.check(given, resolving_view(server_args))
 
 
-def _init_memory_pools(original: Callable[..., None], scheduler: Any) -> None:
-    """Here the draft worker gets its weights, and no CUDA graph has been captured yet."""
-    if not (given := getattr(scheduler.server_args, _ATTRIBUTE, None)):
+def _init_model_worker(original: Callable[..., None], scheduler: Any) -> None:
+    if given := _flags_of(scheduler):
+        from rdk.sglang.install import installing
+
+        with installing(given, scheduler):
+            original(scheduler)
+    else:
         original(scheduler)
-        return
-    from rdk.sglang.install import installing
 
-    with installing(given, scheduler.draft_worker):
-        original(scheduler)
+
+def _config_draft_model(original: Callable[..., None], config: Any) -> None:
+    original(config)
+    if config.is_draft_model and config.hf_config.model_type == "qwen3":
+        from rdk.sglang.internals import adopt_eagle_draft
+
+        adopt_eagle_draft(config)
+
+
+def _shutdown(original: Callable[..., None], engine: Any) -> None:
+    """The scheduler is about to be killed. Flushing its cache makes it save the record."""
+    if _flags_of(engine).speculative_rdk_record and not getattr(engine, "_rdk_saved", False):
+        engine._rdk_saved = True
+        from rdk.sglang.internals import flush_if_alive
+
+        with suppress(Exception):  # nothing may stand in the way of a shutdown
+            flush_if_alive(engine)
+    original(engine)

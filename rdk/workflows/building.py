@@ -28,9 +28,6 @@ from rdk.workflows.ranks import Ranks
 from rdk.workflows.resumable import Pass
 from rdk.workflows.workspace import workspace
 
-CPU_TOKENS = 20_000
-GPU_TOKENS = 400_000
-
 
 @torch.no_grad()
 def build(
@@ -53,7 +50,7 @@ def build(
     model, draft = model_reference(model), None if draft is None else model_reference(draft)
     check_tokens(tokens)
     options = Loading.choose(device, dtype, trust_remote_code)
-    tokens = tokens or (CPU_TOKENS if options.device.type == "cpu" else GPU_TOKENS)
+    tokens = tokens or default_tokens(options.device)
     with workspace(out, Ranks.join()) as work:
         reader = open_reader(as_corpus(data), work.ranks)
         tokenizer = load_tokenizer(model, trust_remote_code)
@@ -89,6 +86,10 @@ def build(
                 },
             )
     return bundle.open_bundle(out)
+
+
+def default_tokens(device: torch.device) -> int:
+    return 20_000 if device.type == "cpu" else 400_000
 
 
 def reading(pair: Pair, reader: Reader, tokens: int, tally: Tally) -> Pass[list[Window], Gathered]:

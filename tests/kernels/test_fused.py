@@ -14,6 +14,10 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 
+def topk(step, hidden, k):
+    return step.finish(*step.score(hidden), k)
+
+
 @functools.cache
 def steps(size, dim, rank, hot, candidates, dtype):
     weight, hidden = random_problem(size, dim)
@@ -47,7 +51,7 @@ def test_matches_twin(size, dim, rank, hot, candidates, rows, k, dtype):
     assert (ids[:, hot:, None] == expected_ids[:, None, hot:]).any(2).float().mean() > 0.98
     assert torch.equal(ids[:, :hot], expected_ids[:, :hot])
 
-    probs, top = fused.topk(hidden, k)
+    probs, top = topk(fused, hidden, k)
     expected = logits.softmax(-1).topk(k)
     torch.testing.assert_close(probs, expected.values, atol=1e-6, rtol=1e-4)
     assert torch.equal(top, ids.gather(1, expected.indices))
@@ -55,7 +59,7 @@ def test_matches_twin(size, dim, rank, hot, candidates, rows, k, dtype):
 
 def test_512_rows_equal_the_same_rows_alone():
     fused, _, hidden = steps(300, 32, 64, 7, 4, torch.float16)
-    together, alone = fused.topk(hidden[:512], 2), fused.topk(hidden[509:512], 2)
+    together, alone = topk(fused, hidden[:512], 2), topk(fused, hidden[509:512], 2)
     assert torch.equal(together[1][509:], alone[1])
     torch.testing.assert_close(together[0][509:], alone[0])
 
@@ -66,11 +70,11 @@ def test_nan_and_inf_give_distinct_real_ids_and_spare_other_rows(which):
     *both, hidden = steps(2999, 100, 64, 33, 16, torch.float16)
     bad = hidden[:6].clone()
     bad[0], bad[1], bad[2], bad[3, 5], bad[4] = torch.nan, torch.inf, -torch.inf, torch.inf, 6e4
-    probs, ids = both[which].topk(bad, 40)
+    probs, ids = topk(both[which], bad, 40)
     assert ids.min() >= 0 and ids.max() < 2999
     assert all(len(set(row)) == 40 for row in ids.tolist())
     assert probs.isfinite().all()
-    assert torch.equal(ids[5], both[which].topk(hidden[:6], 40)[1][5])
+    assert torch.equal(ids[5], topk(both[which], hidden[:6], 40)[1][5])
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
@@ -79,7 +83,7 @@ def test_fewer_cold_tokens_than_candidates_gives_the_full_softmax(which):
     step, hidden = both[which], hidden[:2]
     assert step.operands.reach == 40
     expected = (hidden.float() @ step.operands.weight.float().T).softmax(-1).topk(40)
-    probs, ids = step.topk(hidden, 40)
+    probs, ids = topk(step, hidden, 40)
     assert torch.equal(ids, expected.indices)
     torch.testing.assert_close(probs, expected.values, atol=1e-5, rtol=1e-4)
 
@@ -87,19 +91,19 @@ def test_fewer_cold_tokens_than_candidates_gives_the_full_softmax(which):
 @pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
 def test_no_rows(which):
     *both, hidden = steps(300, 32, 64, 7, 8, torch.float16)
-    assert [tensor.shape for tensor in both[which].topk(hidden[:0], 3)] == [(0, 3), (0, 3)]
+    assert [tensor.shape for tensor in topk(both[which], hidden[:0], 3)] == [(0, 3), (0, 3)]
 
 
 @gpu
 def test_graph_replays_follow_their_input():
     fused, _, hidden = steps(49_152, 576, 320, 1024, 256, torch.float16)
     static = hidden[:8].clone()
-    fused.topk(static, 8)
+    topk(fused, static, 8)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # capture fails at any host sync
-        probs, ids = fused.topk(static, 8)
+        probs, ids = topk(fused, static, 8)
     for rows in hidden[:400].split(8):
         static.copy_(rows)
         graph.replay()
-        expected = fused.topk(rows, 8)
+        expected = topk(fused, rows, 8)
         assert torch.equal(probs, expected[0]) and torch.equal(ids, expected[1])

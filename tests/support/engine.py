@@ -11,8 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 STANDINS = Path(__file__).parent / "standins"
-TREE = dict(speculative_num_steps=5, speculative_eagle_topk=8, speculative_num_draft_tokens=64)
-CHAIN = dict(speculative_num_steps=3, speculative_eagle_topk=1, speculative_num_draft_tokens=4)
+TREE, CHAIN = "5/8/64", "3/1/4"
 
 _COMMON = dict(
     grammar_backend="none",
@@ -44,10 +43,39 @@ DEFAULTS = {
 }
 
 
+def speculating(bundle, tree):
+    """The engine's arguments for a bundle's models, with SGLang's own head."""
+    models, (steps, topk, tokens) = bundle.manifest["models"], map(int, tree.split("/"))
+    return dict(
+        model_path=models["target"],
+        speculative_algorithm=models["algorithm"],
+        speculative_draft_model_path=models["draft"],
+        speculative_num_steps=steps,
+        speculative_eagle_topk=topk,
+        speculative_num_draft_tokens=tokens,
+    )
+
+
+def as_flags(arguments):
+    flags = (("--" + name.replace("_", "-"), value) for name, value in arguments.items())
+    return [
+        str(word) for flag, value in flags for word in ([flag] if value is True else [flag, value])
+    ]
+
+
 def environment(device):
     models = Path(find_spec("sglang").origin).parent / "srt" / "models"
     unused = {path.stem for path in models.iterdir()} - {
-        *("llama", "llama_eagle", "llama_eagle3", "qwen2", "qwen2_eagle", "qwen3", "gemma2")
+        *(
+            "llama",
+            "llama_eagle",
+            "llama_eagle3",
+            "qwen2",
+            "qwen2_eagle",
+            "qwen3",
+            "mimo",
+            "mimo_mtp",
+        )
     }
     env = os.environ | {
         # Without the first, SGLang opens a socket towards a public address to learn its own.
@@ -55,13 +83,16 @@ def environment(device):
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "OMP_NUM_THREADS": "1",
         "SGLANG_DISABLED_MODEL_ARCHS": ",".join(unused),  # importing them is most of a start
     }
-    env.pop("TRITON_INTERPRET", None)
+    for name in ("TRITON_INTERPRET", "PYTHONDONTWRITEBYTECODE"):
+        env.pop(name, None)
     standins = []
     if device == "cpu":
         standins = ["cpu", "common"]
+        env["SGLANG_CPU_OMP_THREADS_BIND"] = "0|0"  # else it wants a NUMA node for each rank
         env |= dict(SGLANG_USE_CPU_ENGINE="1", TORCHDYNAMO_DISABLE="1", CUDA_VISIBLE_DEVICES="")
     elif find_spec("sgl_kernel") is None:
         standins = ["gpu", "common"]
@@ -99,9 +130,12 @@ class Run:
 
 
 def run_engine(prompts, *, new_tokens=48, sampling=None, device="cpu", **arguments):
-    """Answer the prompts, which are lists of ids, in one batch."""
-    greedy = dict(temperature=0, max_new_tokens=new_tokens)
-    job = dict(engine=DEFAULTS[device] | arguments, prompts=prompts, sampling=greedy | (sampling or {}))
+    """Answer the prompts, which are lists of ids, in one batch. `new_tokens` may be one for each."""
+    lengths = new_tokens if isinstance(new_tokens, list) else [new_tokens] * len(prompts)
+    samplings = [
+        dict(temperature=0, max_new_tokens=length) | (sampling or {}) for length in lengths
+    ]
+    job = dict(engine=DEFAULTS[device] | arguments, prompts=prompts, sampling=samplings)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job, default=str))

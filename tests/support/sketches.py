@@ -17,4 +17,4 @@ def random_problem(size, dim, *, states=600, seed=0):
 
 
 def fitted(weight, hidden, rank):
-    return SketchFitter(weight, Moments.of(hidden, outer=True)).fit(rank)
+    return SketchFitter(weight, Moments.joint(hidden)).fit(rank)

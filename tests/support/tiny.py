@@ -2,19 +2,20 @@
 
 Each token has one successor, whose row of the head is that token's embedding. The target's layers
 add only a little to the embedding, so it follows the successors by a wide margin, in any dtype.
-The drafters see the same signal through noise, and are right about two times in three.
+The drafters see the same signal through noise, and are right about four times in five.
 """
 
 import functools
 import json
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from rdk.corpus.writing import builtin_prompts
 from rdk.models.eagle import EagleNetwork
+from rdk.models.eagle3 import Eagle3Network
 
 VOCAB, DIM = 4096, 128
 BOS, EOS = 0, 1
@@ -94,13 +95,63 @@ def make_eagle(folder, *, family="llama", fc_name="fc", gain=2.0, **changes):
     for name, parameter in network.body.named_parameters():
         if "proj" in name:  # large enough that attention and positions shape the output
             parameter.data.normal_(std=0.06)
+        elif "norm" in name:
+            parameter.data.uniform_(0.7, 1.3)
     network.fc.weight.data.normal_(std=0.06)[:, DIM:] *= 0.5
     network.fc.weight.data[:, :DIM] += torch.eye(DIM) * gain / 6
-    tensors = {
-        key.removeprefix("body.").replace("fc.", f"{fc_name}."): value
-        for key, value in network.state_dict().items()
+    return _save(folder, config, network, lambda key: key.replace("fc.", f"{fc_name}."))
+
+
+def make_eagle3(folder, target, *, rows=3 * VOCAB // 4):
+    """A token reaches EAGLE-3's output only through attention, so each attends mostly to itself."""
+    torch.manual_seed(2)
+    config = make_config(num_hidden_layers=1).to_diff_dict()
+    config |= {"architectures": ["LlamaForCausalLMEagle3"], "draft_vocab_size": rows}
+    network = Eagle3Network(config)
+    attention, own = network.body.layers[0].self_attn, torch.eye(DIM, 2 * DIM)
+    for layer, wiring in [
+        (attention.q_proj, 0.75 * own.repeat(2, 1)),
+        (attention.k_proj, 0.75 * own),
+        (attention.v_proj, own),
+        (attention.o_proj, 0.5 * own),
+    ]:
+        layer.weight.data = wiring + 0.02 * torch.randn_like(wiring)
+    network.fc.weight.data.normal_(std=0.04)
+    ids = torch.randperm(VOCAB)[:rows].sort().values
+    extra = {
+        "lm_head.weight": load_file(target / "model.safetensors")["lm_head.weight"][ids],
+        "d2t": ids - torch.arange(rows),
+        "t2d": torch.isin(torch.arange(VOCAB), ids),
     }
-    folder.mkdir(parents=True, exist_ok=True)
+    return _save(folder, config, network, lambda key: key.replace("layers.0.", "midlayer."), extra)
+
+
+def make_mtp_model(folder):
+    """A target in MiMo's layout: Qwen2, with a multi-token-prediction layer of its own."""
+    tensors = load_file(make_lm(folder, family="qwen2") / "model.safetensors")
+    own = {
+        key.removeprefix("model.layers.0."): value
+        for key, value in tensors.items()
+        if ".layers.0." in key
+    }
+    own |= {f"{name}_layernorm.weight": torch.ones(DIM) for name in ("token", "hidden", "final")}
+    own["input_proj.weight"] = torch.eye(DIM, 2 * DIM).roll(DIM, 1) + 0.15 * torch.randn(
+        DIM, 2 * DIM
+    )
+    tensors |= {f"model.mtp_layers.0.{key}": value.clone() for key, value in own.items()}
     save_file(tensors, folder / "model.safetensors")
+    return edit_config(folder, architectures=["MiMoForCausalLM"], num_nextn_predict_layers=1)
+
+
+def edit_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def _save(folder, config, network, rename, extra=None):
+    tensors = {rename(key.removeprefix("body.")): x for key, x in network.state_dict().items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors | (extra or {}), folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
     return folder

@@ -18,7 +18,6 @@ from rdk.stats.moments import Moments
 
 BUDGET = 0.125  # of the full head's bytes
 MISSES = 0.002  # of the full head's top tokens that a sketch may miss
-_TREE_ROWS = 8  # share the scan, but not their candidates
 _SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
 
 
@@ -55,13 +54,11 @@ def _share_worse(weight: Tensor, hidden: Tensor, drafted: Tensor, wanted: Tensor
 
 
 def _settings(size: int, dim: int) -> list[tuple[int, int, int]]:
-    """(rank, hot rows, candidates), the cheapest for a tree first."""
+    """(rank, hot rows, candidates), the cheapest first."""
     ranks = {RANK_STEP * max(1, round(dim * part / 16 / RANK_STEP)) for part in range(2, 17)}
     most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
     shapes = {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
     settings = [(rank, *shape) for rank, shape in itertools.product(ranks, shapes)]
     # For a head of toy size, nothing is within the budget, and it does not matter.
     within = [s for s in settings if sketch_bytes(size, dim, *s) <= BUDGET * 2 * size * dim]
-    return sorted(
-        within or settings, key=lambda s: sketch_bytes(size, dim, s[0], s[1], _TREE_ROWS * s[2])
-    )
+    return sorted(within or settings, key=lambda setting: sketch_bytes(size, dim, *setting))

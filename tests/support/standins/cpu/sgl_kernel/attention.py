@@ -5,7 +5,9 @@ import torch.nn.functional as F
 
 
 def _attend(query, keys, values, slots, mask, scale):
-    heads_first = [x.transpose(0, 1)[None] for x in (query, keys[slots.long()], values[slots.long()])]
+    heads_first = [
+        x.transpose(0, 1)[None] for x in (query, keys[slots.long()], values[slots.long()])
+    ]
     out = F.scaled_dot_product_attention(*heads_first, mask, scale=scale, enable_gqa=True)
     return out[0].transpose(0, 1)
 

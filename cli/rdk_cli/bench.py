@@ -1,0 +1,151 @@
+"""`rdk bench`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import rdk
+from rdk.printing import printable
+from rdk.sglang.flags import described
+from rdk_cli import options as o
+from rdk_cli.comparison import check_report_path, present
+from rdk_cli.console import err, print_json, reporting, say
+
+PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+_HELP = {flag: (metavar, text) for flag, metavar, text in described()} | {
+    "--speculative-token-map": ("FILE", "SGLang's own: draft only the ids in this map.")
+}
+
+
+def _head_flag(flag: str) -> Any:
+    return Option(metavar=_HELP[flag][0], help=_HELP[flag][1], rich_help_panel="Draft head")
+
+
+def _workload(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Workload")
+
+
+def bench(
+    context: typer.Context,
+    ablate: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Run no map, this bundle's maps, those with probabilities, and its sketch.",
+        ),
+    ] = None,
+    result_filename: Annotated[
+        Path | None, Option(help="Append each result as a line of JSON.")
+    ] = None,
+    as_json: o.Json = False,
+    report: o.Report = None,
+    speculative_token_map: Annotated[str | None, _head_flag("--speculative-token-map")] = None,
+    speculative_weaker_drafter_probs: Annotated[
+        str | None, _head_flag("--speculative-weaker-drafter-probs")
+    ] = None,
+    speculative_rdk_head: Annotated[str | None, _head_flag("--speculative-rdk-head")] = None,
+    speculative_rdk_method: Annotated[str | None, _head_flag("--speculative-rdk-method")] = None,
+    speculative_rdk_record: Annotated[str | None, _head_flag("--speculative-rdk-record")] = None,
+    dataset_name: Annotated[
+        str, _workload("sharegpt or random. Offline, the text is built in.")
+    ] = "sharegpt",
+    dataset_path: Annotated[
+        str | None, _workload("Prompts of your own, in any form that RDK reads.")
+    ] = None,
+    num_prompts: Annotated[int, _workload("Requests, all sent at once.")] = 1000,
+    sharegpt_output_len: Annotated[
+        int | None, _workload("New tokens; by default each answer's own.")
+    ] = None,
+    sharegpt_context_len: Annotated[int | None, _workload("Leave out longer requests.")] = None,
+    random_input_len: Annotated[int, _workload("The longest random prompt.")] = 1024,
+    random_output_len: Annotated[int, _workload("The longest random answer.")] = 1024,
+    random_range_ratio: Annotated[
+        float, _workload("The shortest, as a share of the longest.")
+    ] = 0.0,
+    seed: Annotated[int, _workload("For choosing requests.")] = 42,
+    disable_ignore_eos: Annotated[
+        bool, _workload("Let answers stop early.", "--disable-ignore-eos")
+    ] = False,
+    extra_request_body: Annotated[str, _workload("Sampling parameters, as a JSON object.")] = "{}",
+    apply_chat_template: Annotated[
+        bool, _workload("Ask each prompt as a chat.", "--apply-chat-template")
+    ] = False,
+    prompt_suffix: Annotated[str, _workload("Added to every prompt.")] = "",
+    skip_warmup: Annotated[bool, _workload("Time the first batch.", "--skip-warmup")] = False,
+    backend: Annotated[str, Option(hidden=True)] = "engine",
+) -> None:
+    """Time SGLang offline, with the flags of its old bench_offline_throughput.
+
+    Every other flag goes to the server: --model-path, --speculative-algorithm, and so on.
+    """
+    given = context.params
+    flags = list(context.args)
+    for flag in _HELP:
+        value = given[flag[2:].replace("-", "_")]
+        flags += [] if value is None else [flag, value]
+
+    def log(line: str) -> None:
+        err.print(printable(line), style="dim")
+
+    def keep(result: "rdk.Benchmark") -> None:
+        if result_filename:
+            with result_filename.open("a") as file:
+                file.write(json.dumps(result.to_json()) + "\n")
+
+    with reporting():
+        if backend != "engine":
+            raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")
+        if report and not ablate:
+            raise rdk.RdkError("--report compares runs, so it needs --ablate")
+        check_report_path(report)
+        names = rdk.Workload.__dataclass_fields__
+        workload = rdk.Workload(
+            **{name: given[name] for name in names}
+            | {"extra_request_body": _body(extra_request_body)}
+        )
+        if result_filename:
+            result_filename.parent.mkdir(parents=True, exist_ok=True)
+            result_filename.open("a").close()  # fail now, and not after the run
+        if ablate:
+            comparison = rdk.ablate(ablate, flags, workload, on_log=log, on_result=keep)
+            present(comparison, as_json, report)
+            raise typer.Exit(any(row.error for row in comparison.results))
+        result = rdk.bench(flags, workload, on_log=log)
+        if as_json:
+            print_json(result.to_json())
+        else:
+            _show(result)
+        keep(result)
+
+
+def _body(text: str) -> dict[str, Any]:
+    try:
+        body = json.loads(text)
+    except ValueError as error:
+        raise rdk.RdkError(f"--extra-request-body is not valid JSON: {error}") from error
+    if not isinstance(body, dict):
+        raise rdk.RdkError("--extra-request-body must be a JSON object")
+    return body
+
+
+def _show(result: "rdk.Benchmark") -> None:
+    facts = {
+        "Requests": f"{result.successful_requests:,} from {result.prompts}, in {result.total_latency:.2f} s",
+        "Tokens": f"{result.total_input_tokens:,} read, {result.total_output_tokens:,} written",
+        "Output throughput": f"{result.output_throughput:,.1f} tokens/s",
+        "Total throughput": f"{result.total_throughput:,.1f} tokens/s",
+        "Environment": ", ".join(f"{name} {value}" for name, value in result.environment.items()),
+    }
+    if (length := result.accept_length) is not None:
+        facts["Accept length"] = (
+            f"{length:.2f}: {length - 1:.2f} accepted drafts and the target's own token"
+        )
+    for name, fact in facts.items():
+        say(f"{name + ':':<19}{fact}")
+    most = max(result.accept_histogram.values(), default=0)
+    for tokens, cycles in result.accept_histogram.items():
+        say(f"{tokens:>17}  {'█' * round(40 * cycles / most)} {cycles:,}")

@@ -1,0 +1,1 @@
+"""`rdk bench`: throughput and accept length in real SGLang."""

@@ -1,0 +1,1 @@
+"""Comparing heads: traces, scores, intervals and reports."""

@@ -1,0 +1,42 @@
+"""95% intervals from a bootstrap over prompts, paired: all heads share each resampling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+RESAMPLES = 2000
+
+Draws = NDArray[np.float64]  # [1 + RESAMPLES]: a figure on the prompts as they are, then resampled
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+class Bootstrap:
+    def __init__(self, chosen: Sequence[int], seed: int = 0) -> None:
+        """Over the prompts with these indices."""
+        size = len(chosen)
+        times = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+        self._chosen, self._times = list(chosen), np.vstack([np.ones(size), times])
+
+    def totals(self, sums: Mapping[str, NDArray[np.float64]]) -> dict[str, Draws]:
+        return {name: self._times @ values[self._chosen] for name, values in sums.items()}
+
+
+def ratio(above: Draws, below: Draws) -> Draws:
+    return np.divide(above, below, out=np.full_like(above, np.nan), where=below > 0)
+
+
+def estimates(figures: Mapping[str, Draws]) -> dict[str, Estimate]:
+    """Of the figures that are defined on these prompts."""
+    return {
+        name: Estimate(float(draws[0]), *map(float, np.nanpercentile(draws[1:], [2.5, 97.5])))
+        for name, draws in figures.items()
+        if np.isfinite(draws[0])
+    }

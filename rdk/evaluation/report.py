@@ -1,0 +1,33 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from pathlib import Path
+
+from jinja2 import Environment
+from markupsafe import Markup
+
+from rdk.evaluation import plots, tables
+from rdk.evaluation.results import Comparison
+from rdk.files import StrPath, save_bytes
+from rdk.printing import printable
+
+
+def write_report(comparison: Comparison, out: StrPath) -> None:
+    categories = len(comparison.results[0].categories)
+    drawn = {
+        "cost": plots.plot(plots.retention_against_cost, comparison),
+        "coverage": plots.plot(plots.coverage_against_size, comparison, 3.2),
+        "categories": plots.plot(plots.by_category, comparison, min(1.6 + 0.6 * categories, 40)),
+    }
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["printable"] = printable
+    page = environment.from_string(
+        Path(__file__).with_name("report.html").read_text("utf-8")
+    ).render(
+        comparison=comparison,
+        explanation=tables.explanation(comparison),
+        main=tables.main_table(comparison),
+        categories=tables.category_table(comparison),
+        missed=tables.missed_table(comparison),
+        plots={name: Markup(svg) for name, svg in drawn.items()},  # matplotlib escapes their text
+    )
+    save_bytes(page.encode(), Path(out))

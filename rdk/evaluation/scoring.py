@@ -1,0 +1,70 @@
+"""Scoring a head on a trace: sums for each prompt, from which every figure is a ratio."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rdk.decoding.decoder import Decoder
+from rdk.decoding.verifying import Replay
+from rdk.evaluation.trace import Trace
+from rdk.heads.base import Head
+
+RECALL_AT = 8
+
+Sums = dict[str, NDArray[np.float64]]  # [prompts] each
+
+
+@dataclass
+class Scorer:
+    head: Head
+    sums: Sums
+    hits: Counter[int] = field(default_factory=Counter)  # the target's top tokens that it drafted
+    histogram: Counter[int] = field(default_factory=Counter)  # of accept lengths
+
+    @staticmethod
+    def of(head: Head, prompts: int) -> "Scorer":
+        return Scorer(head, defaultdict(lambda: np.zeros(prompts)))
+
+    def score(self, index: int, hidden: Tensor, p: Tensor, best: Tensor, decoder: Decoder) -> None:
+        """At [N, d'] drafter states, where the target has the distribution p and the top `best`."""
+        q = decoder.sampling.draft_probs(self.head.probs(hidden))
+        own = q.gather(1, best[:, None])
+        above = (q > own).count_nonzero(1).where(own[:, 0] > 0, RECALL_AT)
+        agrees = above == 0
+        hot = self.head.hot
+        figures = {
+            "agreement": agrees,
+            "recall": above < RECALL_AT,
+            "cold_mass": 0 if hot is None else (1 - q[:, hot].sum(1)).clamp(min=0),
+            "target_cold_mass": 0 if hot is None else (1 - p[:, hot].sum(1)).clamp(min=0),
+            "overlap": torch.minimum(p, q).sum(1),
+            "positions": len(hidden),
+        }
+        for name, values in figures.items():
+            self.sums[name][index] += float(torch.as_tensor(values).sum())
+        self.hits.update(best[agrees].tolist())
+
+    def decode(
+        self, index: int, prompt: Tensor, trace: Trace, decoder: Decoder, tokens: int, seed: int
+    ) -> None:
+        replay = Replay(trace.answer.tolist(), trace.features) if decoder.sampling.greedy else None
+        lengths = [
+            len(step.tokens)
+            for step in decoder.decode(self.head, prompt, tokens, seed + index, replay)
+        ][1:]
+        self.sums["committed"][index] += sum(lengths)
+        self.sums["cycles"][index] += len(lengths)
+        self.histogram.update(lengths)
+
+
+def score_trace(scorers: list[Scorer], index: int, trace: Trace, decoder: Decoder) -> None:
+    rows = 32 if trace.target.is_cpu else 512
+    for target, drafter in zip(trace.target.split(rows), trace.drafter.split(rows), strict=True):
+        logits = decoder.target.logits(target)
+        p, best = decoder.sampling.target_probs(logits), logits.argmax(1)
+        for scorer in scorers:
+            scorer.score(index, drafter, p, best, decoder)

@@ -1,0 +1,68 @@
+"""Statistics of states that come a few at a time, without waiting for the device."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rdk.stats.gather import Gathered
+from rdk.stats.moments import Moments
+
+_STAGED = 4096  # rows for each update of the covariance
+
+
+class Recorder:
+    def __init__(self, like: Tensor, vocab_size: int) -> None:
+        self.changed = False
+        self._like = like[:0].clone()
+        self._staged = {held_out: self.new_buffer(_STAGED) for held_out in (False, True)}
+        self._filled = {False: 0, True: 0}
+        self._counts = np.zeros(vocab_size, dtype=np.int64)
+        self._so_far = Gathered.empty(vocab_size)
+        self._generator = torch.Generator(like.device)
+        self._generator.seed()
+
+    def new_buffer(self, *shape: int) -> Tensor:
+        with torch.inference_mode(False):  # it is written under both modes
+            return torch.zeros(
+                *shape, self._like.shape[1], dtype=self._like.dtype, device=self._like.device
+            )
+
+    def add_states(self, states: Tensor, held_out: bool) -> None:
+        if self._filled[held_out] + len(states) > _STAGED:
+            self._update(held_out)
+        start = self._filled[held_out]
+        self._staged[held_out][start : start + len(states)] = states
+        self._filled[held_out] += len(states)
+        self.changed = True
+
+    def add_tokens(self, tokens: list[int]) -> None:
+        np.add.at(self._counts, [token for token in tokens if 0 <= token < len(self._counts)], 1)
+        self.changed = True
+
+    def gathered(self) -> Gathered:
+        self._update(False)
+        self._update(True)
+        self.changed = False
+        return replace(
+            self._so_far, fit=replace(self._so_far.fit, counts=torch.from_numpy(self._counts))
+        )
+
+    def _update(self, held_out: bool) -> None:
+        rows = self._staged[held_out][: self._filled[held_out]].nan_to_num(0, 0, 0)
+        self._filled[held_out] = 0
+        # Most GPUs are slow in float64, so only the running sums use it.
+        moments, (fit, rest, sample) = (
+            Moments.joint(rows, torch.float32),
+            vars(self._so_far).values(),
+        )
+        if held_out:
+            keys = torch.rand(len(rows), generator=self._generator, device=rows.device)
+            rest, sample = (
+                replace(rest, drafter=rest.drafter + moments),
+                sample.adding(key=keys, hidden=rows),
+            )
+        else:
+            fit = replace(fit, drafter=fit.drafter + moments)
+        self._so_far = Gathered(fit, rest, sample)

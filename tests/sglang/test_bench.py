@@ -1,0 +1,99 @@
+import json
+import shutil
+
+import pytest
+
+import rdk
+from rdk.bundle import MAPS
+from rdk.sglang.job import current_spelling
+from tests.support.commands import run, run_apart
+from tests.support.engine import DEFAULTS, as_flags, environment
+
+pytestmark = pytest.mark.sglang
+
+CPU = as_flags(DEFAULTS["cpu"])
+
+
+def test_the_published_line_runs_offline(bundles, tmp_path):
+    bundle = bundles("eagle")
+    models, results = bundle.manifest["models"], tmp_path / "results.jsonl"
+    printed = run_apart(
+        *("bench", "--model-path", models["target"], "--num-prompts", 10),
+        *("--speculative-algorithm", "EAGLE", "--speculative-draft-model-path", models["draft"]),
+        *(
+            "--speculative-num-steps",
+            5,
+            "--speculative-eagle-topk",
+            8,
+            "--speculative-num-draft-tokens",
+            64,
+        ),
+        *("--mem-fraction", 0.7, "--cuda-graph-max-bs", 2, "--disable-cuda-graph", *CPU),
+        *(
+            "--speculative-rdk-head",
+            bundle.path,
+            "--sharegpt-output-len",
+            24,
+            "--result-filename",
+            results,
+        ),
+        env=environment("cpu"),
+    )
+    assert "using RDK's built-in, model-written prompts" in printed.stderr
+    assert "RDK drafts with the sketch head" in printed.stderr
+    result = json.loads(results.read_text())
+    assert (result["successful_requests"], result["total_output_tokens"]) == (10, 240)
+    assert result["accept_length"] == 230 / sum(result["accept_histogram"].values()) > 2
+    assert (
+        f"{result['accept_length']:.2f}" in printed.stdout
+        and result["environment"]["sglang"] in printed.stdout
+    )
+
+
+def test_ablation_keeps_the_other_runs_when_one_fails(bundles, tiny, tmp_path, engine_environment):
+    folder = shutil.copytree(bundles("eagle").path, tmp_path / "bundle")
+    (folder / MAPS["var"]).write_bytes(b"PK\x03\x04 cut short")
+    workload = [
+        "--dataset-path",
+        tiny.data,
+        "--num-prompts",
+        6,
+        "--sharegpt-output-len",
+        24,
+        "--skip-warmup",
+    ]
+    report = tmp_path / "report.html"
+    printed = run(
+        "bench", "--ablate", folder, *CPU, *workload, "--json", "--report", report, code=1
+    )
+    rows = {(row["head"], row["map"]): row for row in json.loads(printed.stdout)["results"]}
+    assert [key for key, row in rows.items() if row["error"]] == [
+        ("pruned", "var"),
+        ("prior", "var"),
+    ]
+    assert "truncated" in rows["prior", "var"]["error"]
+    assert rows["full", None]["retention"] == 100
+    assert (
+        rows["sketch", None]["retention"]
+        > 90
+        > max(rows[h, "freq"]["retention"] for h in ("pruned", "prior"))
+    )
+    assert "pruned, var 1,024 failed" in report.read_text()
+
+
+def test_an_unknown_server_flag_is_named(tiny, engine_environment):
+    with pytest.raises(rdk.RdkError, match="unrecognized arguments: --no-such-flag"):
+        rdk.bench(
+            ["--model-path", str(tiny.target), "--no-such-flag"],
+            rdk.Workload(dataset_path=str(tiny.data), num_prompts=1),
+        )
+
+
+def test_old_spellings():
+    old = ["--mem-fraction=0.7", "--cuda-graph-max-bs", "2", "--mem-fraction-static", "1"]
+    assert current_spelling(old) == [
+        "--mem-fraction-static=0.7",
+        "--cuda-graph-max-bs-decode",
+        "2",
+        *old[3:],
+    ]

@@ -1,0 +1,76 @@
+"""What is refused before any of SGLang's processes starts."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from rdk import RdkError
+from rdk.bundle import MAPS, PROBS
+from rdk.sglang.flags import Flags, check, check_version
+
+
+@pytest.fixture
+def checked(bundles, tiny):
+    def run(server=None, **flags):
+        usual = dict(
+            speculative_algorithm="EAGLE",
+            speculative_token_map=None,
+            pp_size=1,
+            model_path=str(tiny.target),
+            trust_remote_code=False,
+        )
+        check(
+            Flags.take({f"speculative_{k}": v for k, v in flags.items()}),
+            SimpleNamespace(**usual | (server or {})),
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("server", "cause"),
+    [
+        (dict(speculative_algorithm=None), "need --speculative-algorithm"),
+        (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
+        (dict(speculative_algorithm="FROZEN_KV_MTP"), "not FROZEN_KV_MTP"),
+        (dict(speculative_algorithm="STANDALONE"), "built for a EAGLE drafter"),
+        (dict(enable_multi_layer_eagle=True), "--enable-multi-layer-eagle would bypass"),
+        (dict(enable_nvidia_megakernel=True), "--enable-nvidia-megakernel would bypass"),
+        (dict(pp_size=2), "pipeline"),
+        (dict(speculative_token_map="map.pt"), "takes no --speculative-token-map"),
+    ],
+)
+def test_servers_that_the_sketch_cannot_serve(checked, bundles, server, cause):
+    with pytest.raises(RdkError, match=cause):
+        checked(server, rdk_head=bundles("eagle").path)
+
+
+def test_flags_that_lack_something(checked, bundles, tmp_path):
+    with pytest.raises(RdkError, match="needs --speculative-token-map"):
+        checked(weaker_drafter_probs=bundles("eagle").path / PROBS)
+    with pytest.raises(RdkError, match="unknown head 'best'"):
+        checked(rdk_method="best")
+    with pytest.raises(RdkError, match="no manifest"):
+        checked(rdk_head=tmp_path)
+
+
+def test_any_map_is_checked_once_a_flag_of_ours_is_in_use(checked, bundles, tmp_path, caplog):
+    server = dict(speculative_token_map=str(tmp_path / "map.pt"))
+    torch.save([5, 4096], tmp_path / "map.pt")
+    with pytest.raises(RdkError, match="id 4096, out of range"):
+        checked(server, rdk_record=tmp_path)
+    torch.save([5, 6], tmp_path / "map.pt")
+    checked(server, rdk_record=tmp_path)
+    assert "stop tokens are missing" in caplog.text
+    caplog.clear()
+    checked(
+        dict(speculative_token_map=str(bundles("eagle").path / MAPS["var"])), rdk_record=tmp_path
+    )
+    assert not caplog.text
+
+
+def test_another_version_is_refused_by_naming_the_supported_ones():
+    check_version("0.5.23+cu130")
+    with pytest.raises(RdkError, match=r"1\.0\.1 and 0\.5\.23, not 1\.1\.0"):
+        check_version("1.1.0")

@@ -1,0 +1,49 @@
+"""RDK's own decoder, and transformers' `generate`, on a bundle's models."""
+
+import functools
+
+import torch
+
+import rdk
+from rdk.decoding.generating import load_decoder
+from rdk.heads.loading import head_class, make_head
+from rdk.models.loading import Loading
+
+# More requests than an engine runs at once, of different lengths, so that they come and go.
+PROMPTS = [
+    [0, *range(start, start + length)]
+    for start, length in [(300, 5), (900, 12), (1500, 3), (2100, 9), (2700, 20), (3300, 7)]
+]
+NEW_TOKENS = [48, 20, 64, 33, 40, 27]
+
+
+@functools.cache
+def decoder_for(path, tree=None, sampling=None):
+    return load_decoder(rdk.open_bundle(path), tree, sampling, Loading.choose("cpu", None))[1]
+
+
+def head_for(bundle, name):
+    return make_head(head_class(name), decoder_for(bundle.path).drafter.output, bundle)
+
+
+def plain_greedy(bundle, prompts=PROMPTS, new_tokens=NEW_TOKENS):
+    model = decoder_for(bundle.path).target.model
+    return [
+        model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=new)[
+            0, len(ids) :
+        ].tolist()
+        for ids, new in zip(prompts, new_tokens, strict=True)
+    ]
+
+
+@torch.no_grad()
+def decoded(bundle, name, tree, prompts=PROMPTS, new_tokens=NEW_TOKENS):
+    """Each prompt's answer, and the cycles that it took."""
+    decoder, head = decoder_for(bundle.path, tree), head_for(bundle, name)
+    runs = [
+        list(decoder.decode(head, torch.tensor(ids), new))
+        for ids, new in zip(prompts, new_tokens, strict=True)
+    ]
+    return [[token for step in run for token in step.tokens] for run in runs], [
+        len(run) - 1 for run in runs
+    ]
