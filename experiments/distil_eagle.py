@@ -21,7 +21,6 @@ from torch.nn.utils.rnn import pad_sequence
 from rdk.corpus.encoding import Encoder
 from rdk.corpus.passage import Window
 from rdk.corpus.writing import assignments, builtin_prompts, write_passages
-from rdk.memory import reuse_freed_memory
 from rdk.models.causal import CausalLM
 from rdk.models.eagle import EagleNetwork, unroll
 from rdk.models.loading import Loading, load_tokenizer
@@ -93,7 +92,6 @@ def main(
     rounds: Annotated[int, typer.Option(help="Answers to each prompt.")] = 3,
     steps: int = 1800,
 ) -> None:
-    reuse_freed_memory()
     random.seed(0)
     torch.manual_seed(0)
     started = time.perf_counter()

@@ -18,7 +18,7 @@ class TorchStep:
         self._integer = weight.is_cpu and torch.cpu.get_capabilities().get("avx512_vnni", False)
         self._levels = unpack(sketch.codes).to(torch.int8 if self._integer else torch.float32)
         self._first = torch.cat([sketch.projection, weight[operands.hot]]).float()
-        self._scale, self._bias = sketch.scale.float(), sketch.bias.float()
+        self._scale, self._bias = sketch.scale.float()[:, None], sketch.bias.float()[:, None]
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """[M, d] to exact float32 logits and their ids, [M, width]: hot first, then candidates.
@@ -40,13 +40,14 @@ class TorchStep:
         z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
 
         matmul = torch._int_mm if self._integer else torch.mm
-        estimates = torch.addcmul(
-            self._bias, matmul(z.to(self._levels.dtype), self._levels.T), self._scale
-        )
-        estimates = estimates.view(rows, op.slices, op.groups // op.slices, op.lanes)
+        sums = matmul(
+            self._levels, z.T.to(self._levels.dtype).contiguous()
+        )  # fastest this way round
+        estimates = torch.addcmul(self._bias, sums, self._scale)
+        estimates = estimates.view(op.slices, op.groups // op.slices, op.lanes, rows)
 
-        best, group = estimates.amax(3).topk(PICKS)
-        lane = estimates.take_along_dim(group[..., None], 2).argmax(3)
+        best, group = estimates.amax(2).permute(2, 0, 1).topk(PICKS)
+        lane = estimates.permute(3, 0, 1, 2).take_along_dim(group[..., None], 2).argmax(3)
         slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
         live = (best > EXCLUDED / 2).flatten(1)
         ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live

@@ -15,7 +15,7 @@ from rdk.stats.statistics import Statistics
 RANKINGS = ("freq", "var", "mean", "blend")
 
 # The id order counts for as much as this many tokens of text.
-_PRIOR_TOKENS = 100_000
+_PRIOR_TOKENS = 10_000
 
 
 def scores(statistics: Statistics, by: str) -> Tensor:

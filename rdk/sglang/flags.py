@@ -95,6 +95,8 @@ def check(flags: Flags, server: Any) -> None:
         )
     if server.pp_size > 1:
         raise RdkError("RDK's heads do not run with pipeline parallelism")
+    if (getattr(server, "attn_dp_size", None) or 1) > 1:
+        raise RdkError("RDK's heads do not run with data-parallel attention")
     for name in _REFUSED:
         if getattr(server, name, False):
             raise RdkError(f"--{name.replace('_', '-')} would bypass RDK's head")

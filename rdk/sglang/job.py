@@ -26,6 +26,9 @@ _RENAMED = {
     "--cuda-graph-bs": "--cuda-graph-bs-decode",
     "--speculative-algo": "--speculative-algorithm",
     "--speculative-draft": "--speculative-draft-model-path",
+    "--disable-cuda-graph": "--disable-decode-cuda-graph --disable-prefill-cuda-graph",
+    "--enable-flashinfer-allreduce-fusion": "--flashinfer-allreduce-fusion-backend auto",
+    **dict.fromkeys(["--show-time-cost", "--triton-attention-reduce-in-fp32"], ""),  # did nothing
     **dict.fromkeys(["--tp", "--tensor-parallel-size"], "--tp-size"),
     **dict.fromkeys(["--dp", "--data-parallel-size"], "--dp-size"),
 }
@@ -35,8 +38,11 @@ Batch = list[tuple[list[int], dict[str, Any]]]  # each request's ids and samplin
 
 def current_spelling(server_args: Sequence[str]) -> list[str]:
     """Flags that SGLang has renamed, or no longer lets be abbreviated."""
-    split = (word.partition("=") for word in server_args)
-    return [_RENAMED.get(flag, flag) + equals + value for flag, equals, value in split]
+    words = []
+    for word in server_args:
+        flag, equals, value = word.partition("=")
+        words += (_RENAMED[flag].split() + [value] * len(equals)) if flag in _RENAMED else [word]
+    return words
 
 
 def run_job(

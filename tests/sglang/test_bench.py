@@ -92,7 +92,8 @@ def test_an_unknown_server_flag_is_named(tiny, engine_environment):
 def test_old_spellings():
     old = ["--mem-fraction=0.7", "--cuda-graph-max-bs", "2", "--mem-fraction-static", "1"]
     assert current_spelling(old) == [
-        "--mem-fraction-static=0.7",
+        "--mem-fraction-static",
+        "0.7",
         "--cuda-graph-max-bs-decode",
         "2",
         *old[3:],

@@ -39,6 +39,7 @@ DEFAULTS = {
         disable_flashinfer_autotune=True,
         disable_prefill_cuda_graph=True,
         cuda_graph_max_bs_decode=4,
+        mem_fraction_static=0.95,  # max_total_tokens sets the size, and engines may share the card
     ),
 }
 

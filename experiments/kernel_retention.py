@@ -1,0 +1,61 @@
+"""Do the GPU kernels keep the torch path's retention, on a real head and real hidden states?
+
+`dump` runs the models, anywhere. `measure` needs only what it wrote, the bundle and a GPU.
+"""
+
+from pathlib import Path
+
+import torch
+import typer
+
+import rdk
+from experiments.common import record
+from rdk.corpus.encoding import Encoder
+from rdk.corpus.sources import Corpus, Reader
+from rdk.decoding.generating import load_decoder
+from rdk.evaluation.prompts import choose_documents, encode_prompts
+from rdk.evaluation.trace import Tracer
+from rdk.files import load_tensors, save_tensors
+from rdk.heads.base import top_tokens
+from rdk.models.loading import Loading
+
+app = typer.Typer()
+
+
+@app.command()
+def dump(bundle: Path, out: Path) -> None:
+    pair, decoder = load_decoder(rdk.open_bundle(bundle), None, None, Loading.choose(None, None))
+    reader, encoder = Reader(Corpus([])), Encoder(pair.tokenizer, pair.vocabulary.size)
+    prompts = encode_prompts(choose_documents(reader, None), reader, encoder, 1024, torch.empty(0))
+    traces = [trace for _, trace in Tracer(decoder, pair.digest(), 64, 0).traces(prompts)]
+    tensors = {
+        "weight": decoder.drafter.output.weight.bfloat16(),  # as it was published
+        "hidden": torch.cat([trace.drafter for trace in traces]).half(),
+        "best": torch.cat([trace.answer for trace in traces]),
+    }
+    save_tensors(tensors, out)
+
+
+@app.command()
+def measure(bundle: Path, states: Path) -> None:
+    weight, hidden, best = map(load_tensors(states).get, ("weight", "hidden", "best"))
+    assert weight is not None and hidden is not None and best is not None
+    full = top_tokens(rdk.load_head(bundle, weight.cuda().float(), "full"), hidden)
+    results = []
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        head = rdk.load_head(bundle, weight.to("cuda", dtype))
+        tokens = top_tokens(head, hidden)
+        results.append(
+            {
+                "path": type(vars(head)["step"]).__name__,
+                "dtype": str(dtype),
+                "retention": 100 * int((tokens == best).sum()) / int((full == best).sum()),
+                "same_as_full": 100 * float((tokens == full).float().mean()),
+            }
+        )
+        print(results[-1])
+    record("kernel_retention", weights="real", positions=len(best), results=results)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,98 @@
+"""Real SGLang on a GPU, with the Triton head inside its CUDA graphs."""
+
+import pytest
+import torch
+
+from rdk.bundle import statistics_of
+from rdk.logits import Sampling
+from rdk.records import read_record
+from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, plain_greedy
+from tests.support.engine import CHAIN, TREE, run_engine, speculating
+from tests.support.sampling import exact_distribution, fit_p_value
+
+pytestmark = [
+    pytest.mark.sglang,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
+
+
+def on_gpu(bundle, tree, prompts=PROMPTS, new_tokens=NEW_TOKENS, **more):
+    arguments = speculating(bundle, tree) | dict(speculative_rdk_head=bundle.path) | more
+    run = run_engine(prompts, new_tokens=new_tokens, device="cuda", **arguments)
+    assert "RDK drafts with" in run.log and "Capture draft decode CUDA graph end" in run.log, (
+        run.log[-6000:]
+    )
+    return run
+
+
+@pytest.mark.parametrize("tree", [TREE, CHAIN])
+def test_output_and_accept_length_match_the_cpus(bundles, tree):
+    bundle = bundles("eagle")
+    run = on_gpu(bundle, tree)
+    on_cpu = run_engine(
+        PROMPTS,
+        new_tokens=NEW_TOKENS,
+        **speculating(bundle, tree),
+        speculative_rdk_head=bundle.path,
+    )
+    print(
+        f"accept length {run.accept_length:.3f} on the GPU, {on_cpu.accept_length:.3f} on the CPU"
+    )
+    assert run["tokens"] == on_cpu["tokens"] == plain_greedy(bundle)
+    assert run.accept_length == pytest.approx(on_cpu.accept_length, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("kind", "head"),
+    [("qwen3", "sketch"), ("eagle3", "sketch"), ("small", "sketch"), ("eagle", "affinity")],
+)
+def test_other_drafters_and_heads(bundles, kind, head):
+    bundle = bundles(kind)
+    run = on_gpu(bundle, CHAIN, speculative_rdk_method=head)
+    assert run["tokens"] == plain_greedy(bundle)
+    assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, head, CHAIN)[1]), rel=0.03)
+
+
+@pytest.mark.parametrize("draft", ["unquant", None], ids=["unquant", "inherited"])
+def test_a_quantised_target(bundles, draft):
+    bundle = bundles("eagle")
+    run = on_gpu(bundle, CHAIN, quantization="fp8", speculative_draft_model_quantization=draft)
+    assert run["tokens"] == plain_greedy(bundle)
+    assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, "sketch", CHAIN)[1]), rel=0.1)
+
+
+@pytest.mark.parametrize(("tree", "rejection"), [(TREE, False), (CHAIN, True)])
+def test_sampled_output_follows_the_target(bundles, tree, rejection):
+    bundle, temperature = bundles("eagle"), 1.75
+    run = on_gpu(
+        bundle,
+        tree,
+        PROMPTS[:1] * 3000,
+        3,
+        sampling=dict(temperature=temperature, ignore_eos=True),
+        speculative_use_rejection_sampling=rejection,
+        max_running_requests=32,
+        cuda_graph_max_bs_decode=32,
+    )
+    answers = [tuple(tokens) for tokens in run["tokens"]]
+    right, wrong = (
+        exact_distribution(bundle, PROMPTS[0], 3, Sampling(t)) for t in (temperature, 1.7)
+    )
+    print(
+        f"p {fit_p_value(answers, right):.3f}; at 1.7, {fit_p_value(answers, wrong):.1e}; accept length {run.accept_length:.2f}"
+    )
+    assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
+    assert run.accept_length > 1.1
+
+
+def test_recording_leaves_out_graph_padding(bundles, tmp_path):
+    """Three requests run in a graph for four. Overlapped scheduling would add a cycle to each."""
+    more = dict(
+        speculative_rdk_record=tmp_path, cuda_graph_bs_decode=[4], disable_overlap_schedule=True
+    )
+    run = on_gpu(bundles("eagle"), TREE, PROMPTS[:3], NEW_TOKENS[:3], **more)
+    gathered = read_record(tmp_path).gathered
+    states = (gathered.fit + gathered.rest).drafter
+    assert states.count == 33 * sum(run["cycles"])
+    built = statistics_of(bundles("eagle")).drafter
+    assert states.variance.trace() == pytest.approx(built.variance.trace(), rel=0.2)
