@@ -20,14 +20,14 @@ import typer
 import rdk
 from experiments.common import record
 from experiments.head_speed import CANDIDATES, HOT
-from rdk.bundle import MANIFEST, statistics_of
+from rdk.bundle import statistics_of
 from rdk.decoding.tree import TreeShape
 from rdk.heads.sketch.fit import SketchFitter
 from rdk.heads.sketch.storage import Fitted, save_sketch
 from rdk.models.loading import Loading
 from rdk.models.pair import load_pair
-from rdk.workflows.assembly import hot_order
 from rdk.sglang.hooks import after, around
+from rdk.workflows.assembly import hot_order
 
 BATCHES = (1, 8)
 STAGES = ("draft", "_draft_extend_for_decode")
@@ -126,7 +126,6 @@ def refitted(bundle: rdk.Bundle, ranks: list[int], folder: Path) -> dict[str, Pa
     for rank in ranks:
         copies[f"sketch, rank {rank}"] = copy = shutil.copytree(bundle.path, folder / str(rank))
         save_sketch(copy, drafter.output, Fitted(fitter.fit(rank), hot, CANDIDATES))
-        (copy / MANIFEST).write_text(json.dumps(bundle.manifest | {"files": {}}))
     return copies
 
 

@@ -50,6 +50,8 @@ def bundles(tiny):
             return tiny.target, models.make_lm(root / "draft", noise=2.4)
         if kind == "eagle":
             return tiny.target, models.make_eagle(root / "draft")
+        if kind == "sharp":  # about as sure as its target, so that sampled drafts are accepted
+            return tiny.target, models.make_eagle(root / "draft", gain=5.5)
         if kind == "eagle3":
             target = models.make_lm(root / "target", num_hidden_layers=7)
             return target, models.make_eagle3(root / "draft", target)

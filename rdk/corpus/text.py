@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TextIO
 
-import zstandard
-
 from rdk.corpus.faults import Unskippable
 from rdk.errors import RdkError, RdkWarning, first_line
 
@@ -41,8 +39,11 @@ class _Zstd(io.RawIOBase):
     """zstandard's own reader takes a file that was cut short for a whole one."""
 
     def __init__(self, raw: BinaryIO) -> None:
-        self._raw, self._ready = raw, memoryview(b"")
-        self._frame = zstandard.ZstdDecompressor().decompressobj()
+        import zstandard
+
+        self._raw, self._ready, self._damaged = raw, memoryview(b""), zstandard.ZstdError
+        self._new_frame = zstandard.ZstdDecompressor().decompressobj
+        self._frame = self._new_frame()
 
     def readable(self) -> bool:
         return True
@@ -56,8 +57,11 @@ class _Zstd(io.RawIOBase):
                     return 0
                 raise EOFError("it ends in the middle of a frame")
             if self._frame.eof:
-                self._frame = zstandard.ZstdDecompressor().decompressobj()
-            self._ready = memoryview(self._frame.decompress(data))
+                self._frame = self._new_frame()
+            try:
+                self._ready = memoryview(self._frame.decompress(data))
+            except self._damaged as error:
+                raise EOFError(error) from error
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
@@ -72,13 +76,13 @@ def open_text(raw: Any, name: str) -> Iterator[TextIO]:
     try:
         if raw.peek(4).startswith(b"\x1f\x8b"):
             raw = gzip.GzipFile(fileobj=raw)
-        elif raw.peek(4).startswith(zstandard.FRAME_HEADER):
+        elif raw.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
             raw = io.BufferedReader(_Zstd(raw))
         encoding = _encoding(raw.peek(512)[:512], name)
         yield io.TextIOWrapper(raw, encoding, "surrogateescape" if "8" in encoding else "strict")
     except UnicodeError as error:
         raise RdkError(f"{name} is damaged: {first_line(error)}") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise RdkError(f"{name} is a damaged compressed file: {first_line(error)}") from error
 
 

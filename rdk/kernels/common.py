@@ -28,8 +28,8 @@ def is_nvidia(device: torch.device) -> bool:
 def await_inputs(OVERLAP: tl.constexpr):
     """Nothing that an earlier kernel writes may be read before this, and nothing be written."""
     if OVERLAP:
-        cuda.gdc_wait()
         cuda.gdc_launch_dependents()
+        cuda.gdc_wait()
 
 
 @triton.jit

@@ -24,6 +24,14 @@ def _levels(codes, FIELD: tl.constexpr, PTX: tl.constexpr):
     return (codes << (2 * FIELD) & -64) | 32
 
 
+@triton.jit
+def _add_block(sums, packed, query, wanted, BYTES: tl.constexpr, PTX: tl.constexpr):
+    for field in tl.static_range(4):
+        part = tl.load(query + field * BYTES, wanted, 0)
+        sums = tl.dot(_levels(packed, field, PTX), part, sums, out_dtype=tl.int32)
+    return sums
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _scan(
     codes,
@@ -38,6 +46,7 @@ def _scan(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    EARLY: tl.constexpr,
     PTX: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
@@ -48,16 +57,19 @@ def _scan(
     k = tl.arange(0, BLOCK_K)
     token_scale = tl.load(scale + n).to(tl.float32) / 32
     token_bias = tl.load(bias + n).to(tl.float32)
+    own = codes + n[:, None] * BYTES + k
+    query = z + m * (4 * BYTES) + k[:, None]
+    sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
+    if EARLY:  # these codes stream in while `project` still runs
+        packed = tl.load(own, (k < BYTES)[None, :], 0)
     await_inputs(OVERLAP)
 
-    sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
-    for start in range(0, BYTES, BLOCK_K):
+    if EARLY:
+        sums = _add_block(sums, packed, query, (k < BYTES)[:, None] & (m < rows), BYTES, PTX)
+    for start in range(EARLY * BLOCK_K, BYTES, BLOCK_K):
         inside = k < BYTES - start
-        packed = tl.load(codes + n[:, None] * BYTES + start + k, inside[None, :], 0)
-        query = z + m * (4 * BYTES) + start + k[:, None]
-        for field in tl.static_range(4):
-            part = tl.load(query + field * BYTES, inside[:, None] & (m < rows), 0)
-            sums = tl.dot(_levels(packed, field, PTX), part, sums, out_dtype=tl.int32)
+        block = tl.load(own + start, inside[None, :], 0)
+        sums = _add_block(sums, block, query + start, inside[:, None] & (m < rows), BYTES, PTX)
     estimates = sums.to(tl.float32) * token_scale[:, None] + token_bias[:, None]
 
     # The lane rides in the key's lowest bits, so one maximum gives both winner and score.
@@ -70,10 +82,10 @@ def _scan(
 def tiles(rows: int, row_bytes: int) -> dict[str, int]:
     if rows > 8:
         block_m = min(triton.next_power_of_2(rows), 64)
-        return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, num_warps=4, num_stages=2)
-    if row_bytes <= 128:
-        return dict(BLOCK_M=8, BLOCK_N=256, BLOCK_K=128, num_warps=2, num_stages=1)
-    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=128, num_warps=4, num_stages=3)
+        return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=2)
+    if row_bytes <= 128:  # a whole tile fits in registers, so it need not wait for z
+        return dict(BLOCK_M=8, BLOCK_N=256, BLOCK_K=128, EARLY=1, num_warps=4, num_stages=1)
+    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=3)
 
 
 def scan(op: Operands, z: Tensor) -> Tensor:

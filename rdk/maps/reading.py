@@ -35,7 +35,7 @@ def read_map(path: Path, vocab_size: int | None = None, values: str | None = Non
         raise RdkError(f"a map's values are 'ids' or 'offsets', not {values!r}")
     content = _read_folder(path) if path.is_dir() else _read_file(path)
     if not isinstance(content, Mapping):
-        found = TokenMap(_bare(content, path, values))
+        found = _bare(content, path, values)
     else:
         found = _named(content, path, values)
     if found.vocab_size and vocab_size and found.vocab_size != vocab_size:
@@ -49,10 +49,10 @@ def read_map(path: Path, vocab_size: int | None = None, values: str | None = Non
     return TokenMap(ids, size, found.head_rows)
 
 
-def _bare(content: object, path: Path, values: str | None) -> Tensor:
+def _bare(content: object, path: Path, values: str | None) -> TokenMap:
     vector = as_vector(content, path)
     if vector.dtype == torch.bool:
-        return vector.nonzero()[:, 0]
+        return TokenMap(vector.nonzero()[:, 0], len(vector))
     vector = integers(vector, path)
     steps = vector.diff()
     if values is None and isinstance(content, Tensor) and (steps >= 0).all() and vector[0] >= 0:
@@ -64,7 +64,7 @@ def _bare(content: object, path: Path, values: str | None) -> Tensor:
             )
         if content.dtype == torch.int32 and len(vector) < _OFFSETS_WOULD_REPEAT:
             raise _ambiguous(path)
-    return _from_offsets(vector) if values == "offsets" else vector
+    return TokenMap(_from_offsets(vector) if values == "offsets" else vector)
 
 
 def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> TokenMap:
@@ -81,7 +81,7 @@ def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> 
             raise RdkError(
                 f"{path} has no d2t, t2d or list of ids; `rdk map` cuts a map from counts"
             )
-        return TokenMap(_bare(lists[0], path, values))
+        return _bare(lists[0], path, values)
 
     mask = as_vector(by_name["t2d"], path) if "t2d" in by_name else None
     if mask is not None and not ((mask == 0) | (mask == 1)).all():
@@ -96,7 +96,7 @@ def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> 
         if (
             values is None
             and never_repeats
-            and (len(d2t) >= _OFFSETS_WOULD_REPEAT or path.suffix == ".npy")
+            and (len(d2t) >= _OFFSETS_WOULD_REPEAT or path.stem == "d2t")
         ):
             raise _ambiguous(path)
         return TokenMap(ids, None, rows)

@@ -109,9 +109,10 @@ def check(flags: Flags, server: Any) -> None:
 
 
 def _check_head(flags: Flags, method: str, server: Any) -> None:
-    from rdk.bundle import open_bundle
+    from rdk.bundle import open_bundle, origin_of
     from rdk.heads.loading import head_class
     from rdk.workflows.checking import check as check_file
+    from rdk.workflows.checking import read_model
 
     folder, probs = flags.speculative_rdk_head, flags.speculative_weaker_drafter_probs
     token_map, uses_map = server.speculative_token_map, head_class(method).uses_map
@@ -125,17 +126,19 @@ def _check_head(flags: Flags, method: str, server: Any) -> None:
             f"the {method} head needs --speculative-token-map, or a bundle in --speculative-rdk-head"
         )
     if folder is not None:
-        built_for = open_bundle(folder).manifest["models"]["algorithm"]
+        bundle, model = open_bundle(folder), server.model_path
+        origin_of(bundle).check(folder, model, read_model(model, server.trust_remote_code)[1])
+        built_for = bundle.manifest["models"]["algorithm"]
         if method == "sketch" and built_for is None:
             raise RdkError(f"{folder} has no sketch head: run `rdk build` with --draft")
         if method == "sketch" and built_for != server.speculative_algorithm.replace(
             "NEXTN", "EAGLE"
         ):
             raise RdkError(
-                f"{folder} was built for a {built_for} drafter, not {server.speculative_algorithm}"
+                f"{folder} was built for {built_for} drafting, not {server.speculative_algorithm}"
             )
 
-    for file in (folder, local_map(token_map) if token_map else None, probs):
+    for file in (local_map(token_map) if token_map else None, probs):
         if file is not None:
             verdict = check_file(
                 file, server.model_path, trust_remote_code=server.trust_remote_code

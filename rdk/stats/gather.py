@@ -76,7 +76,7 @@ def gather(
         wanted = torch.ones_like(reached[0]) if held_out else so_far.fit.tops.admits(keys[0])
         moments, tops = _target_probabilities(target, hidden, wanted)
         added = replace(
-            _of_text(windows, len(so_far.fit.counts)),
+            _of_text(windows, len(so_far.fit.counts), hidden.device),
             target=moments * weight,
             drafter=Moments.joint(states[reached]) * weight if drafter else Moments.empty(),
         )
@@ -90,9 +90,9 @@ def gather(
     return so_far
 
 
-def _of_text(windows: Sequence[Window], vocab_size: int) -> Statistics:
+def _of_text(windows: Sequence[Window], vocab_size: int, device: torch.device) -> Statistics:
     counts = torch.bincount(torch.cat([window.tokens for window in windows]), minlength=vocab_size)
-    runs = shingles.shingles(torch.cat([window.ids for window in windows]))
+    runs = shingles.shingles(torch.cat([window.ids for window in windows]).to(device))
     return Statistics(weighted(counts, windows[0].weight), shingles=runs)
 
 
@@ -101,10 +101,12 @@ def _target_probabilities(
 ) -> tuple[Moments, dict[str, Tensor]]:
     """The moments of the next-token probabilities at [N, d] states, and the wanted rows' tops."""
     step = 64 if hidden.is_cpu else 2048
+    # Twice the model's width. The sums over steps are in float64 either way.
+    precision = torch.float32 if hidden.element_size() == 2 else torch.float64
     moments, ids, probs = Moments.empty(), [], []
     for rows, marked in zip(hidden.split(step), wanted.split(step), strict=True):
         logits = target.logits(rows)
-        distribution = logits.softmax(-1, dtype=torch.float64)
+        distribution = logits.softmax(-1, dtype=precision)
         moments += Moments.of(distribution)
         index = marked.nonzero()
         best = logits[index[:, 0]].topk(min(TOP_TOKENS, logits.shape[1])).indices

@@ -23,8 +23,8 @@ class Moments:
     @staticmethod
     def of(rows: Tensor) -> "Moments":
         """Of each column of [N, n] on its own."""
-        variance, mean = torch.var_mean(rows.double(), 0, correction=0)
-        return Moments(len(rows), mean, variance * len(rows))
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        return Moments(len(rows), mean.double(), variance.double() * len(rows))
 
     @staticmethod
     def joint(rows: Tensor, products: torch.dtype = torch.float64) -> "Moments":

@@ -11,7 +11,7 @@ def shingles(ids: Tensor) -> Tensor:
     """int32: a hash of each run of a few tokens."""
     if len(ids) < _LENGTH:
         return torch.empty(0, dtype=torch.int32)
-    mixed = torch.zeros(len(ids) - _LENGTH + 1, dtype=torch.long)
+    mixed = ids.new_zeros(len(ids) - _LENGTH + 1)
     for column in ids.unfold(0, _LENGTH, 1).T:
         mixed = (mixed + column + 1) * 0x2545F4914F6CDD1D
         mixed ^= mixed >> 29 & (1 << 35) - 1
@@ -20,7 +20,7 @@ def shingles(ids: Tensor) -> Tensor:
 
 def union(*parts: Tensor) -> Tensor:
     """Of a long text only the lowest hashes are kept, which is a fair sample of its runs."""
-    return torch.cat(parts).unique()[:_KEPT].clone()
+    return torch.cat([part.to(parts[-1].device) for part in parts]).unique()[:_KEPT].clone()
 
 
 def occurs_in(ids: Tensor, known: Tensor) -> bool:

@@ -47,15 +47,9 @@ def check(
     path, model = Path(file), str(model)
     check_tokens(tokens)
     reader = Reader(as_corpus(data))
-    notes: list[str] = []
-    tokenizer: Any = None
-    try:
-        tokenizer = load_tokenizer(model, trust_remote_code)
-    except RdkError as error:
-        if reader.names:
-            raise
-        notes.append(f"checked against the model's config alone: {error}")
-    vocabulary = read_vocabulary(model, tokenizer, trust_remote_code)
+    tokenizer, vocabulary, notes = read_model(model, trust_remote_code)
+    if reader.names and tokenizer is None:
+        raise RdkError(f"coverage needs a tokenizer: {notes[0]}")
 
     is_bundle = (path / bundle.MANIFEST).is_file()
     origin = bundle.origin_of(bundle.open_bundle(path)) if is_bundle else read_origin(path)
@@ -78,6 +72,15 @@ def check(
         verdict.coverage = coverage(set(ids.tolist()), take_turns(reader, encoder, tokens), encoder)
         reader.faults.warn()
     return verdict
+
+
+def read_model(model: str, trust_remote_code: bool) -> tuple[Any, Vocabulary, list[str]]:
+    """The tokenizer if it loads, the vocabulary, and a warning if it does not."""
+    try:
+        tokenizer, notes = load_tokenizer(model, trust_remote_code), []
+    except RdkError as error:
+        tokenizer, notes = None, [f"only the model's config could be used: {error}"]
+    return tokenizer, read_vocabulary(model, tokenizer, trust_remote_code), notes
 
 
 def omissions(ids: Tensor, vocabulary: Vocabulary) -> list[str]:

@@ -34,7 +34,7 @@ def checked(bundles, tiny):
         (dict(speculative_algorithm=None), "need --speculative-algorithm"),
         (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
         (dict(speculative_algorithm="FROZEN_KV_MTP"), "not FROZEN_KV_MTP"),
-        (dict(speculative_algorithm="STANDALONE"), "built for a EAGLE drafter"),
+        (dict(speculative_algorithm="STANDALONE"), "built for EAGLE drafting"),
         (dict(enable_multi_layer_eagle=True), "--enable-multi-layer-eagle would bypass"),
         (dict(enable_nvidia_megakernel=True), "--enable-nvidia-megakernel would bypass"),
         (dict(pp_size=2), "pipeline"),

@@ -63,7 +63,7 @@ def test_a_quantised_target(bundles, draft):
 
 @pytest.mark.parametrize(("tree", "rejection"), [(TREE, False), (CHAIN, True)])
 def test_sampled_output_follows_the_target(bundles, tree, rejection):
-    bundle, temperature = bundles("eagle"), 1.75
+    bundle, temperature = bundles("sharp"), 1.75
     run = on_gpu(
         bundle,
         tree,
@@ -82,7 +82,7 @@ def test_sampled_output_follows_the_target(bundles, tree, rejection):
         f"p {fit_p_value(answers, right):.3f}; at 1.7, {fit_p_value(answers, wrong):.1e}; accept length {run.accept_length:.2f}"
     )
     assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
-    assert run.accept_length > 1.1
+    assert run.accept_length > 1.3
 
 
 def test_recording_leaves_out_graph_padding(bundles, tmp_path):

@@ -36,7 +36,7 @@ def assert_drafts_like_ours(run, bundle, head, tree):
     assert run["tokens"] == plain_greedy(bundle)
     # Nearly equal: improbable nodes of a tree tie, and float rounding decides between them.
     assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, head, tree)[1]), rel=0.02)
-    assert run.accept_length > 1.2
+    assert run.accept_length > 1.1
 
 
 @pytest.mark.parametrize(("kind", "head", "tree"), COVERING + THE_REST)

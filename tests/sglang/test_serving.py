@@ -17,7 +17,7 @@ from tests.support.commands import run
 from tests.support.decoding import PROMPTS, plain_greedy
 from tests.support.engine import DEFAULTS, as_flags, process
 
-pytestmark = pytest.mark.sglang
+pytestmark = [pytest.mark.sglang, pytest.mark.xdist_group("serving")]
 
 
 @pytest.fixture(scope="module")

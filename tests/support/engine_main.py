@@ -1,6 +1,7 @@
 """The process that `engine.run_engine` starts."""
 
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -9,6 +10,11 @@ if __name__ == "__main__":
 
     folder = Path(sys.argv[1])
     job = json.loads((folder / "job.json").read_text())
+    if job["engine"].get("device") == "cpu":
+        # Importing SGLang again in each child is most of a start. The tests of `sglang serve` and
+        # `rdk bench`, and all those on a GPU, spawn as SGLang does.
+        multiprocessing.set_start_method("fork")
+        multiprocessing.set_start_method = lambda *args, **kwargs: None
     engine = sglang.Engine(**job["engine"])
     outputs = engine.generate(input_ids=job["prompts"], sampling_params=job["sampling"])
     answers = [

@@ -1,0 +1,106 @@
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import rdk
+from rdk.sglang.flags import described
+from tests.support.commands import run
+from tests.support.counting import by_loop, counts_in
+from tests.support.decoding import plain_greedy
+
+
+def test_help_imports_no_torch():
+    script = (
+        "import sys\nfrom rdk_cli.main import app\n"
+        "for words in [], ['build'], ['compare'], ['bench']:\n"
+        "    app([*words, '--help'], standalone_mode=False)\n"
+        "assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
+    )
+    shown = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert all(
+        flag in shown for flag in ["--speculative-token-map", *(flag for flag, _, _ in described())]
+    )
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(rdk, name).__doc__ for name in rdk.__all__)
+
+
+def test_count_from_standard_input_then_map_probs_and_show(tiny, tmp_path):
+    run(
+        "count",
+        tiny.target,
+        "--data",
+        "-",
+        "--skip-bad",
+        "--out",
+        tmp_path / "out",
+        stdin=tiny.data.read_text() + "oops\n",
+    )
+    assert counts_in(rdk.open_bundle(tmp_path / "out")) == by_loop(tiny.tokenizer, tiny.texts)
+    assert "1 bad records skipped" in run("show", tmp_path / "out").stdout
+    run("map", tmp_path / "out", "--size", "25%", "--format", "d2t", "--out", tmp_path / "map.pt")
+    assert torch.load(tmp_path / "map.pt", weights_only=True)["t2d"].sum() == 1024
+    run("probs", tmp_path / "out", "--out", tmp_path / "probs.pt")
+    assert "no errors" in run("check", tmp_path / "probs.pt", "--model", tiny.target).stdout
+
+
+def test_generate(bundles, tiny):
+    words = [
+        "generate",
+        bundles("eagle").path,
+        "[red]Hi",
+        "--max-new-tokens",
+        20,
+        "--device",
+        "cpu",
+    ]
+    result = json.loads(run(*words, "--json").stdout)
+    prompt = tiny.tokenizer.encode("<s>user: [red]Hi</s>\nassistant:")
+    assert result["token_ids"] == plain_greedy(bundles("eagle"), [prompt], [20])[0]
+    assert result["text"] == tiny.tokenizer.decode(result["token_ids"])
+    assert (
+        f"mean {result['mean_accept_length']:.2f}, max {result['max_accept_length']}"
+        in run(*words).stdout
+    )
+
+
+def test_the_line_to_paste_survives_any_folder_name(bundles, tmp_path):
+    folder = shutil.copytree(bundles("eagle").path, tmp_path / "it's [bold]a $(name) :smile:")
+    assert shlex.split(run("show", folder).stdout.splitlines()[-1])[-2:] == [
+        "--speculative-rdk-head",
+        str(folder),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("build {target} --tokens 0 --out {out}", "must be positive"),
+        ("build {target} --dtype int3 --out {out}", "unknown dtype"),
+        ("build {target} --device cuda:99 --out {out}", "not available"),
+        ("build {target} --size 5000 --out {out}", "from 1 to 4,096"),
+        ("build {target} --data nowhere.jsonl --out {out}", "does not exist"),
+        ("build --out {out}", "name the target"),
+        ("build --from-record {target} --out {out}", "not a record"),
+        ("show {target}", "not a bundle"),
+        ("generate {bundle} Hi --head best", "unknown head"),
+        ("generate {bundle} Hi --temperature -1", "0 or more"),
+        ("generate {bundle} Hi --max-new-tokens 5000", "exceed"),
+        ("compare {bundle} --report {target}/config.json", "will not overwrite"),
+        ("bench --num-prompts 3", "--model-path"),
+        ("bench --ablate {bundle} --speculative-token-map a.pt", "chooses each run's head"),
+    ],
+)
+def test_bad_input_gets_one_line(bundles, tiny, tmp_path, words, cause):
+    words = words.format(target=tiny.target, bundle=bundles("eagle").path, out=tmp_path / "out")
+    (line,) = run(*words.split(), code=1).stderr.strip().splitlines()
+    assert line.startswith("error: ") and cause in line
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,118 @@
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import rdk
+from rdk.bundle import SKETCH
+from rdk.heads.base import top_tokens
+from rdk.heads.full import FullHead
+from rdk.heads.sketch import tune
+from rdk.heads.sketch.head import SketchHead
+from rdk.heads.sketch.sharded import ShardedSketchHead
+from rdk.heads.sketch.storage import Fitted
+from rdk.kernels.operands import pack, unpack
+from rdk.stats.moments import Moments
+from tests.support.decoding import decoder_for
+from tests.support.sketches import fitted, random_problem
+
+
+@pytest.fixture(scope="module")
+def problem():
+    weight, hidden = random_problem(20_000, 256, states=3000)
+    return weight, hidden[:2000], hidden[2000:]
+
+
+def test_codes_round_trip():
+    levels = torch.randint(4, (9, 64), generator=torch.Generator().manual_seed(0)) * 2 - 3
+    assert torch.equal(unpack(pack(levels)).long(), levels)
+
+
+def test_finds_the_top_token_because_it_knows_the_states(problem):
+    weight, seen, unseen = problem
+    wanted = top_tokens(FullHead(weight), unseen)
+
+    def found(states):
+        head = SketchHead(weight, Fitted(fitted(weight, states, 64), torch.arange(8), 32))
+        return (top_tokens(head, unseen) == wanted).float().mean()
+
+    assert found(seen) > 0.9 > 0.6 > found(torch.randn_like(seen))
+
+
+def test_the_choice_is_the_cheapest_that_misses_few_enough(problem, monkeypatch):
+    weight, seen, unseen = problem
+
+    def chosen(misses):
+        monkeypatch.setattr(tune, "MISSES", misses)
+        head = SketchHead(
+            weight, tune.choose_sketch(weight, Moments.joint(seen), torch.arange(20_000), unseen)
+        )
+        assert (
+            top_tokens(head, unseen) != top_tokens(FullHead(weight), unseen)
+        ).float().mean() <= misses
+        return head.bytes_per_step / (2 * weight.numel())
+
+    assert chosen(0.2) < chosen(0.002) <= 0.125
+
+
+def test_shards_give_every_rank_the_same_global_ids(problem):
+    weight, seen, unseen = problem
+    whole, states = Fitted(fitted(weight, seen, 128), torch.arange(100), 64), unseen[:50]
+    meeting, parts = threading.Barrier(3, timeout=60), [None] * 3
+
+    def rank(index):
+        def gather(part):
+            parts[index] = part
+            meeting.wait()
+            joined = torch.cat(parts, -1)
+            meeting.wait()
+            return joined
+
+        head = ShardedSketchHead(weight[7000 * index :][:7000], whole, 7000 * index, gather)
+        return head.topk(states, 2), head.probs(states)
+
+    first, *others = ThreadPoolExecutor(3).map(rank, range(3))
+    torch.testing.assert_close(others, [first, first], atol=0, rtol=0)
+    (values, ids), probs = first
+    assert torch.equal(ids, FullHead(weight).topk(states, 2)[1])
+    torch.testing.assert_close(probs.gather(1, ids), values)
+
+
+def test_the_fingerprint_survives_a_change_of_dtype_and_nothing_else(bundles):
+    bundle = bundles("eagle")
+    weight = decoder_for(bundle.path).drafter.output.weight
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        cast = weight.to(dtype)
+        assert rdk.load_head(bundle, cast).weight.data_ptr() == cast.data_ptr()
+    swapped = weight.clone()
+    swapped[[70, 71]] = weight[[71, 70]]
+    for other in (swapped, weight * 1.05, weight + 0.003 * torch.randn_like(weight)):
+        with pytest.raises(rdk.RdkError, match="fitted to other weights"):
+            rdk.load_head(bundle, other)
+    with pytest.raises(rdk.RdkError, match="4,096 rows, not 4,000"):
+        rdk.load_head(bundle, weight[:4000])
+    with pytest.raises(rdk.RdkError, match="unquantised"):
+        rdk.load_head(bundle, weight.to(torch.float8_e4m3fn))
+
+
+def test_a_sketch_with_an_impossible_id_is_refused(bundles, tmp_path):
+    folder = shutil.copytree(bundles("eagle").path, tmp_path / "bundle")
+    tensors = load_file(folder / SKETCH)
+    tensors["hot"][0] = 4096
+    save_file(tensors, folder / SKETCH)
+    with pytest.raises(rdk.RdkError, match="is damaged"):
+        rdk.load_head(folder, decoder_for(bundles("eagle").path).drafter.output.weight)
+
+
+def test_eagle3_gives_the_targets_ids_and_takes_no_map(bundles):
+    bundle = bundles("eagle3")
+    output = decoder_for(bundle.path).drafter.output
+    for name in ("full", "sketch"):
+        head = rdk.load_head(bundle, output.weight, name)
+        assert torch.equal(head.topk(8 * output.weight[-5:], 1)[1][:, 0], output.token_ids[-5:])
+        assert head.probs(output.weight[0]).shape == (4096,)
+    with pytest.raises(rdk.RdkError, match="trained for the tokens of its own d2t"):
+        rdk.load_head(bundle, output.weight, "pruned")
