@@ -50,7 +50,7 @@ def baselines(weight: Tensor, hidden: Tensor) -> dict[str, Callable[[], object]]
 
 
 def stages(head: SketchHead, hidden: Tensor) -> dict[str, Callable[[], object]]:
-    """Each kernel as a graph of its own, and a graph that does nothing, whose time they all include."""
+    """Each kernel as a graph of its own. All include the time of the empty graph."""
     from rdk.kernels.project import project
     from rdk.kernels.rescore import rescore
     from rdk.kernels.scan import scan

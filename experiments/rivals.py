@@ -18,7 +18,7 @@ class SvdRescore(rdk.Head):
         super().__init__(weight)
         self.hot = hot.to(weight.device)
         rows = self.weight.float()
-        self._axes = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -self.RANK :]
+        self._axes: Tensor = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -self.RANK :]
         self._reduced = rows @ self._axes
 
     @classmethod

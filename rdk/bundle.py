@@ -41,6 +41,7 @@ class Bundle:
 
 
 def open_bundle(path: StrPath) -> Bundle:
+    """Read a bundle's manifest. Every call that takes a bundle also takes its path."""
     path = Path(path)
     if not path.is_dir():
         raise RdkError(

@@ -81,6 +81,8 @@ def bench(
     """Time SGLang offline, with the flags of its old bench_offline_throughput.
 
     Every other flag goes to the server: --model-path, --speculative-algorithm, and so on.
+    With none of the draft head's flags, SGLang drafts with its own full head. With
+    --speculative-token-map and --speculative-weaker-drafter-probs, it is the prior head.
     """
     given = context.params
     flags = list(context.args)
@@ -102,11 +104,9 @@ def bench(
         if report and not ablate:
             raise rdk.RdkError("--report compares runs, so it needs --ablate")
         check_report_path(report)
-        names = rdk.Workload.__dataclass_fields__
-        workload = rdk.Workload(
-            **{name: given[name] for name in names}
-            | {"extra_request_body": _body(extra_request_body)}
-        )
+        values: dict[str, Any] = {name: given[name] for name in rdk.Workload.__dataclass_fields__}
+        values["extra_request_body"] = _body(extra_request_body)
+        workload = rdk.Workload(**values)
         if result_filename:
             result_filename.parent.mkdir(parents=True, exist_ok=True)
             result_filename.open("a").close()  # fail now, and not after the run
@@ -134,7 +134,8 @@ def _body(text: str) -> dict[str, Any]:
 
 def _show(result: "rdk.Benchmark") -> None:
     facts = {
-        "Requests": f"{result.successful_requests:,} from {result.prompts}, in {result.total_latency:.2f} s",
+        "Requests": f"{result.successful_requests:,} from {result.prompts}",
+        "Duration": f"{result.total_latency:.2f} s",
         "Tokens": f"{result.total_input_tokens:,} read, {result.total_output_tokens:,} written",
         "Output throughput": f"{result.output_throughput:,.1f} tokens/s",
         "Total throughput": f"{result.total_throughput:,.1f} tokens/s",

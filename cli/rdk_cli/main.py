@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -11,13 +12,14 @@ from rdk.memory import reuse_freed_memory
 from rdk_cli import bench, bundles, drafting, maps
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (bundles.build, bundles.count, bundles.merge, bundles.show):
-    app.command(rich_help_panel="Bundles")(command)
-app.command("map", rich_help_panel="Files for engines")(maps.map_)
-for command in (maps.probs, maps.convert, maps.check):
-    app.command(rich_help_panel="Files for engines")(command)
-for command in (drafting.generate, drafting.compare):
-    app.command(rich_help_panel="Measuring")(command)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Bundles": [bundles.build, bundles.count, bundles.merge, bundles.show],
+    "Files for engines": [maps.map_, maps.probs, maps.convert, maps.check],
+    "Measuring": [drafting.generate, drafting.compare],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 app.command(rich_help_panel="Measuring", context_settings=bench.PASSING_ON)(bench.bench)
 
 

@@ -39,9 +39,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         if self.dataset_name not in ("sharegpt", "random"):
-            raise RdkError(
-                f"unknown dataset {self.dataset_name!r}: choose sharegpt or random, or give --dataset-path"
-            )
+            raise RdkError(f"unknown dataset {self.dataset_name!r}: choose sharegpt or random")
         for name in ("num_prompts", "sharegpt_output_len", "random_input_len", "random_output_len"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise RdkError(f"--{name.replace('_', '-')} must be positive, not {value}")

@@ -27,6 +27,7 @@ _TEXT = ("text", "content")
 _QUESTIONS = ("prompt", "instruction", "question")
 _ANSWERS = ("completion", "response", "output", "answer")
 _LABELS = ("category", "id", "language")
+_NUMBER = re.compile(r"[\d.,:/ -]+")
 KNOWN_FIELDS = frozenset(_LISTS + _TEXT + _QUESTIONS + _ANSWERS)
 
 
@@ -101,6 +102,10 @@ def _content(fields: dict[str, Any], where: str) -> Content:
     if not texts and (wrong := [key for key in fields if key in KNOWN_FIELDS - set(_ANSWERS)]):
         raise RdkError(f"{where}: {wrong[0]!r} holds neither text, messages nor token ids")
     choices = (texts + questions) or [key for key in fields if _could_be_text(key, fields[key])]
+    # Numbers and dates are the text only where nothing else is.
+    choices = [
+        key for key in choices if key in KNOWN_FIELDS or not _NUMBER.fullmatch(str(fields[key]))
+    ] or choices
     if len(choices) == 1:
         return _value(fields[choices[0]], where)
     if not choices:
@@ -111,7 +116,7 @@ def _content(fields: dict[str, Any], where: str) -> Content:
 def _could_be_text(key: str, value: object) -> bool:
     if isinstance(value, list):
         return key in ("ids", "tokens") and all(type(item) is int for item in value)
-    return isinstance(value, str) and key not in _LABELS and not re.fullmatch(r"[\d.,:/ -]+", value)
+    return isinstance(value, str) and key not in _LABELS
 
 
 def _exchange(

@@ -82,8 +82,8 @@ class FileReader:
                     yield Document(text, f"{name}, line {number}", category)
         elif start.strip() or len(start) == PIECE:
             texts = (self._mended(piece, name, line) for line, piece in pieces(start, file, name))
-            for index, (text, following) in enumerate(pairwise(chain(texts, [None]))):
-                yield Document(text or "", name, category, index == 0, following is None)
+            for index, (piece, following) in enumerate(pairwise(chain(texts, [None]))):
+                yield Document(piece or "", name, category, index == 0, following is None)
 
     def _mended(self, text: str, name: str, first: int) -> str:
         if is_clean(text):

@@ -1,4 +1,4 @@
-"""The unit of calibration, a stretch of tokens that the target has read or written, and batching."""
+"""The unit of calibration: a stretch of tokens that the target has read or written."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -64,7 +64,9 @@ def _layout(
     width, times = Counter(len(cells) for cells, _ in rows).most_common(1)[0]
     named = [row for row in rows if any(field_name(cell) in known for cell in row[0])]
     if named:
-        cells, end = next((row for row in named if len(row[0]) == width), named[0])
+        fitting = [row for row in named if len(row[0]) == width] or named
+        # A title may be a known name too, but it fills the first cell alone.
+        cells, end = next((row for row in fitting if "".join(row[0][1:]).strip()), fitting[0])
         return (True, len(cells)), separator, cells, end
     # A title fills one cell, where a header fills them all.
     cells, end = max(

@@ -23,7 +23,7 @@ from rdk.models.pair import Pair, load_pair
 
 @dataclass(frozen=True)
 class Generation:
-    """An accept length counts a cycle's accepted drafts and the target's own token, as in SGLang."""
+    """An accept length counts a cycle's accepted drafts and the target's own token."""
 
     text: str
     token_ids: list[int]  # new tokens only, the stop token included

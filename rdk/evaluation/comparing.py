@@ -77,9 +77,7 @@ def compare(
     asked = encode_prompts(documents, reader, encoder, room, statistics_of(opened).shingles)
     notes = []
     if seen := sum(prompt.seen for prompt in asked):
-        notes.append(
-            f"{seen} of the {len(asked)} prompts overlap the calibration text, which flatters the results"
-        )
+        notes.append(f"{seen} of the {len(asked)} prompts overlap the calibration text")
         warnings.warn(notes[-1], RdkWarning, stacklevel=2)
 
     tracer = Tracer(decoder, pair.digest(), max_new_tokens, seed)

@@ -12,6 +12,7 @@ from rdk.printing import printable
 
 
 def write_report(comparison: Comparison, out: StrPath) -> None:
+    """Write the tables and plots of what `compare` or `ablate` found."""
     categories = len(comparison.results[0].categories)
     drawn = {
         "cost": plots.plot(plots.retention_against_cost, comparison),

@@ -93,7 +93,7 @@ class Tracer:
             torch.cat([ids, answer[:-1]]) for ids, (answer, _) in zip(prompts, answers, strict=True)
         ]
         reads_features = not isinstance(decoder.drafter, SmallDrafter)
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for rows in batches(
             range(len(texts)), lambda row: len(texts[row]), batch_tokens(decoder.target.device)
         ):

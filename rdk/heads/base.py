@@ -27,7 +27,8 @@ class Head(ABC):
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight.detach()  # [V, d], the drafter's own: never changed
-        self.vocab_size, self.dim = weight.shape
+        self.vocab_size: int = weight.shape[0]
+        self.dim: int = weight.shape[1]
 
     @classmethod
     def make(cls, materials: "Materials") -> "Head":

@@ -25,7 +25,7 @@ def is_nvidia(device: torch.device) -> bool:
 
 
 @triton.jit
-def await_inputs(OVERLAP: tl.constexpr):
+def await_inputs(OVERLAP: tl.constexpr) -> None:
     """Nothing that an earlier kernel writes may be read before this, and nothing be written."""
     if OVERLAP:
         cuda.gdc_launch_dependents()
@@ -33,20 +33,20 @@ def await_inputs(OVERLAP: tl.constexpr):
 
 
 @triton.jit
-def finite(logits):
+def finite(logits: tl.tensor) -> tl.tensor:
     """As `twin.finite`."""
     return tl.where(logits > EXCLUDED, tl.minimum(logits, -EXCLUDED), EXCLUDED)
 
 
 @triton.jit
-def sort_key(x):
+def sort_key(x: tl.tensor) -> tl.tensor:
     """int32 in the order of the float32 `x`: a warp reduces integers in one instruction."""
     bits = x.to(tl.int32, bitcast=True)
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @triton.jit
-def take_best(keys, columns):
+def take_best(keys: tl.tensor, columns: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The highest key, its first column, and the keys without it."""
     best = tl.max(keys, 0)
     column = tl.min(tl.where(keys == best, columns, 2**30), 0)

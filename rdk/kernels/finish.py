@@ -10,16 +10,16 @@ from rdk.kernels.common import await_inputs, launch_options, sort_key, take_best
 
 @triton.jit
 def _finish(
-    logits,
-    ids,
-    top_probs,
-    top_ids,
+    logits: tl.tensor,
+    ids: tl.tensor,
+    top_probs: tl.tensor,
+    top_ids: tl.tensor,
     K: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     row = tl.program_id(0)
     columns, place = tl.arange(0, BLOCK), tl.arange(0, BLOCK_K)
     await_inputs(OVERLAP)

@@ -11,16 +11,16 @@ from rdk.kernels.operands import Operands
 
 @triton.jit(do_not_specialize=["rows"])
 def _project(
-    hidden,
-    projection,
-    offset,
-    weight,
-    hot,
-    z,
-    logits,
-    ids,
-    gain,
-    rows,
+    hidden: tl.tensor,
+    projection: tl.tensor,
+    offset: tl.tensor,
+    weight: tl.tensor,
+    hot: tl.tensor,
+    z: tl.tensor,
+    logits: tl.tensor,
+    ids: tl.tensor,
+    gain: tl.tensor,
+    rows: tl.tensor,
     D: tl.constexpr,
     RANK: tl.constexpr,
     HOT: tl.constexpr,
@@ -30,7 +30,7 @@ def _project(
     BLOCK_K: tl.constexpr,
     SPLIT: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
     first = tl.program_id(1) * BLOCK_N
     n = first + tl.arange(0, BLOCK_N)

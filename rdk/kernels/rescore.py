@@ -18,11 +18,11 @@ from rdk.kernels.operands import PICKS, Operands
 
 @triton.jit
 def _rescore(
-    winners,
-    hidden,
-    weight,
-    logits,
-    ids,
+    winners: tl.tensor,
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    logits: tl.tensor,
+    ids: tl.tensor,
     D: tl.constexpr,
     WIDTH: tl.constexpr,
     SLICES: tl.constexpr,
@@ -32,7 +32,7 @@ def _rescore(
     BLOCK_G: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     # Rows of one tree pick many of the same tokens: side by side, they find them in L2.
     row, slice_ = tl.program_id(0), tl.program_id(1)
     per_slice: tl.constexpr = GROUPS // SLICES

@@ -10,7 +10,7 @@ from rdk.kernels.operands import Operands
 
 
 @triton.jit
-def _levels(codes, FIELD: tl.constexpr, PTX: tl.constexpr):
+def _levels(codes: tl.tensor, FIELD: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
     """32 times one field's levels: its two bits moved to the top of the byte, then a one."""
     if PTX:  # the same on four bytes at once, which the compiler does not find
         return tl.inline_asm_elementwise(
@@ -25,7 +25,14 @@ def _levels(codes, FIELD: tl.constexpr, PTX: tl.constexpr):
 
 
 @triton.jit
-def _add_block(sums, packed, query, wanted, BYTES: tl.constexpr, PTX: tl.constexpr):
+def _add_block(
+    sums: tl.tensor,
+    packed: tl.tensor,
+    query: tl.tensor,
+    wanted: tl.tensor,
+    BYTES: tl.constexpr,
+    PTX: tl.constexpr,
+) -> tl.tensor:
     for field in tl.static_range(4):
         part = tl.load(query + field * BYTES, wanted, 0)
         sums = tl.dot(_levels(packed, field, PTX), part, sums, out_dtype=tl.int32)
@@ -34,12 +41,12 @@ def _add_block(sums, packed, query, wanted, BYTES: tl.constexpr, PTX: tl.constex
 
 @triton.jit(do_not_specialize=["rows"])
 def _scan(
-    codes,
-    scale,
-    bias,
-    z,
-    winners,
-    rows,
+    codes: tl.tensor,
+    scale: tl.tensor,
+    bias: tl.tensor,
+    z: tl.tensor,
+    winners: tl.tensor,
+    rows: tl.tensor,
     BYTES: tl.constexpr,
     GROUPS: tl.constexpr,
     LANES: tl.constexpr,
@@ -49,7 +56,7 @@ def _scan(
     EARLY: tl.constexpr,
     PTX: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     # Programs that share a tile of codes run side by side, so that it is fetched once.
     m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
     tile = tl.program_id(1)

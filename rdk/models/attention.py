@@ -18,7 +18,7 @@ _NAME = "rdk_grouped_sdpa"
 
 def _grouped_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
+) -> Any:
     """For one new token, treat the query heads of a KV head as that head's positions."""
     batch, heads, length, width = query.shape
     per_head = (mask is not None and mask.shape[1] > 1) or options.get("position_bias") is not None
@@ -36,7 +36,7 @@ def use_grouped_attention(model: Any) -> None:
         model.set_attn_implementation(_NAME)
 
 
-class _ReservedLayer(DynamicLayer):
+class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
     """Appends in place, to storage for `capacity` positions."""
 
     def __init__(self, capacity: int) -> None:

@@ -25,10 +25,11 @@ class Pair:
     drafter: Drafter | None
 
     def digest(self) -> str:
-        """Of all that decides the models' states: their weights and configs, but not their names."""
+        """Of what decides the models' states: their weights and configs, but not their names."""
         digest = hashlib.sha256(repr((self.target.taps, self.target.device.type)).encode())
         for model in [self.target.model, *([self.drafter.body] if self.drafter else [])]:
-            config = getattr(model, "body", model).config.to_dict() | {"_name_or_path": None}
+            stack: Any = getattr(model, "body", model)
+            config = stack.config.to_dict() | {"_name_or_path": None}
             digest.update(repr(sorted(config.items(), key=str)).encode())
             for parameter in model.parameters():
                 digest.update(_checksums(parameter))
@@ -86,5 +87,6 @@ def _check_same_tokens(model: str, ours: Vocabulary, draft: str, theirs: Vocabul
         raise RdkError(f"{draft} cannot draft for {model}: their tokenizers differ")
     if theirs.size != ours.size:
         raise RdkError(
-            f"{draft} cannot draft for {model}: its vocab_size is {theirs.size:,}, not {ours.size:,}"
+            f"{draft} cannot draft for {model}: "
+            f"its vocab_size is {theirs.size:,}, not {ours.size:,}"
         )

@@ -118,13 +118,11 @@ def _check_head(flags: Flags, method: str, server: Any) -> None:
     token_map, uses_map = server.speculative_token_map, head_class(method).uses_map
     if not uses_map and (token_map or probs is not None):
         raise RdkError(
-            f"the {method} head takes no --speculative-token-map or --speculative-weaker-drafter-probs; "
+            f"the {method} head takes no --speculative-token-map, and no probabilities; "
             "--speculative-rdk-method names a head that does"
         )
     if uses_map and not token_map and folder is None:
-        raise RdkError(
-            f"the {method} head needs --speculative-token-map, or a bundle in --speculative-rdk-head"
-        )
+        raise RdkError(f"the {method} head needs --speculative-token-map or --speculative-rdk-head")
     if folder is not None:
         bundle, model = open_bundle(folder), server.model_path
         origin_of(bundle).check(folder, model, read_model(model, server.trust_remote_code)[1])

@@ -1,4 +1,4 @@
-"""Choosing the head in the scheduler's process, and keeping it true to the weights."""
+"""Putting the head, and the recording, into a scheduler as it starts."""
 
 import logging
 from collections.abc import Iterator
@@ -8,15 +8,18 @@ from typing import Any
 
 from rdk.bundle import Bundle, open_bundle
 from rdk.errors import RdkError
+from rdk.files import model_reference
 from rdk.heads.base import Head
 from rdk.heads.fingerprint import Fingerprint
 from rdk.heads.loading import fitted_to, head_class, make_head
 from rdk.heads.sketch.sharded import ShardedSketchHead
 from rdk.heads.sketch.storage import load_sketch
 from rdk.maps.checks import load_map, load_probs
+from rdk.records import RecordWriter
 from rdk.sglang.flags import Flags, local_map
 from rdk.sglang.internals import Server
-from rdk.sglang.recording import start_recording
+from rdk.stats.recorder import Recorder
+from rdk.stats.recording import IDLE_SECONDS, Recording
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ def installing(flags: Flags, scheduler: Any) -> Iterator[None]:
                 "RDK drafts with the %s head: %.1f MB a step", method, head.bytes_per_step / 1e6
             )
         if flags.speculative_rdk_record is not None:
-            start_recording(Path(flags.speculative_rdk_record), server)
+            _start_recording(Path(flags.speculative_rdk_record), server)
             logger.info("RDK records the drafter's states in %s", flags.speculative_rdk_record)
 
     server.prepare(own_head=method is not None, on_ready=install)
@@ -70,6 +73,20 @@ def _sharded_sketch(bundle: Bundle, server: Server) -> Head:
     )
     head = ShardedSketchHead(shard.weight, fitted, shard.start, shard.gather)
     return fitted_to(server.output_layer(whole=False), head)
+
+
+def _start_recording(folder: Path, server: Server) -> None:
+    output = server.output_layer(whole=True)  # every rank must take part in gathering it
+    if not server.is_first_rank:
+        return
+    models = {"target": model_reference(server.target), "draft": model_reference(server.draft)}
+    writer = RecordWriter(folder, output, models | {"algorithm": server.algorithm})
+    recorder = Recorder(output.weight, output.vocab_size)
+    recording = Recording(recorder, writer.save, server.steps, server.topk)
+    server.watch_drafts(recording.on_states, recording.on_cycle)
+    server.watch_requests(
+        recorder.add_tokens, lambda: recording.save(IDLE_SECONDS), lambda: recording.save(0)
+    )
 
 
 def _report_changed_weights(server: Server) -> None:

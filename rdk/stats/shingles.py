@@ -20,7 +20,8 @@ def shingles(ids: Tensor) -> Tensor:
 
 def union(*parts: Tensor) -> Tensor:
     """Of a long text only the lowest hashes are kept, which is a fair sample of its runs."""
-    return torch.cat([part.to(parts[-1].device) for part in parts]).unique()[:_KEPT].clone()
+    distinct: Tensor = torch.cat([part.to(parts[-1].device) for part in parts]).unique()
+    return distinct[:_KEPT].clone()
 
 
 def occurs_in(ids: Tensor, known: Tensor) -> bool:

@@ -87,9 +87,7 @@ def omissions(ids: Tensor, vocabulary: Vocabulary) -> list[str]:
     """What costs a map acceptance, though an engine would run with it."""
     kept, notes = set(ids.tolist()), []
     if stops := [token for token in vocabulary.stop_ids if token not in kept]:
-        notes.append(
-            f"stop tokens are missing, so no answer's end can be drafted: {', '.join(map(str, stops))}"
-        )
+        notes.append(f"stop tokens are missing, and can never be drafted: {str(stops)[1:-1]}")
     if missing := sum(token not in kept for token in vocabulary.byte_ids):
         notes.append(
             f"{missing} of the {len(vocabulary.byte_ids)} single-byte tokens are missing, so "

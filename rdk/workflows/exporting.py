@@ -87,7 +87,14 @@ def convert(
     if found.head_rows and ids != sorted(ids) and format in ("d2t", "speculators", "trtllm"):
         message = f"the head in {source} has its rows in another order than the sorted map written"
         warnings.warn(message, RdkWarning, stacklevel=2)
-    _save(ids, source, out, format, found.vocab_size or (origin and origin.vocab_size), origin)
+    _save(
+        ids,
+        source,
+        out,
+        format,
+        found.vocab_size or (origin.vocab_size if origin else None),
+        origin,
+    )
     return ids
 
 
@@ -124,7 +131,7 @@ def _save(
 
 
 def _load_scores(path: Path, vocab_size: int | None) -> tuple[Tensor, int | None]:
-    """A vector, or speculators' dict from id to count, and the vocabulary's size if that is known."""
+    """A vector, or speculators' dict from id to count; and V, if that is known."""
     content = load_pt(path)
     if isinstance(content, Mapping):
         ids = checked_ids(as_vector(list(content), path), vocab_size, path)

@@ -71,7 +71,7 @@ def test_a_replayed_target_gives_the_live_ones_steps(bundles, kind):
 def test_calibration_sees_the_states_that_drafting_visits(bundles, kind, monkeypatch):
     bundle, ids = bundles(kind), torch.tensor(PROMPTS[4])
     decoder, head, visited = decoder_for(bundle.path, "5/1/6"), head_for(bundle, "full"), []
-    following = iter(ids[-4:].tolist() + [0])
+    following = iter([*ids[-4:].tolist(), 0])
 
     def forced(hidden, k):
         visited.append(hidden[0])
@@ -121,7 +121,7 @@ def unsure(tiny, tmp_path_factory):
     settings = dict(vocab_size=300, sharpness=0.045)
     target, draft = (
         models.make_lm(root / "target", **settings),
-        models.make_lm(root / "draft", noise=0.3, **settings),
+        models.make_lm(root / "draft", noise=0.6, **settings),
     )
     return rdk.build(
         target, root / "bundle", draft=draft, data=tiny.data, tokens=40_000, size=260, device="cpu"
@@ -158,7 +158,7 @@ def test_that_test_fails_when_the_verifier_gets_a_wrong_draft_distribution(unsur
 
     def mislabelled(self, *args):
         true = draft(self, *args)
-        return replace(true, sampled_from=(2 * true.sampled_from.log()).softmax(-1))
+        return replace(true, sampled_from=(true.sampled_from.log() / 2).softmax(-1))
 
     monkeypatch.setattr(Drafting, "draft", mislabelled)
     assert sampled_p_value(unsure, "sketch", "2/1/3", Sampling(0.8, top_p=0.95)) < 1e-6

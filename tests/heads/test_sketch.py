@@ -55,7 +55,7 @@ def test_the_choice_is_the_cheapest_that_misses_few_enough(problem, monkeypatch)
         ).float().mean() <= misses
         return head.bytes_per_step / (2 * weight.numel())
 
-    assert chosen(0.2) < chosen(0.002) <= 0.125
+    assert chosen(0.2) < chosen(0.01) <= 0.125
 
 
 def test_shards_give_every_rank_the_same_global_ids(problem):

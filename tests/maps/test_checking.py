@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rdk
-from rdk.bundle import MAPS, PROBS, SKETCH, VARIANCE
+from rdk.bundle import MAPS, PROBS, SKETCH
 from tests.support import tiny as models
 from tests.support.commands import run
 
@@ -67,8 +67,6 @@ def test_what_we_build_passes_until_it_is_damaged(bundles, tiny, tmp_path):
     ]:
         verdict = rdk.check(path, tiny.target)
         assert (verdict.kind, verdict.warnings) == (kind, [])
-    with pytest.raises(rdk.RdkError, match="not a distribution"):
-        rdk.check(folder / VARIANCE, tiny.target)
     os.truncate(folder / SKETCH, 1000)
     with pytest.raises(rdk.RdkError, match=r"sketch\.safetensors is truncated"):
         rdk.check(folder, tiny.target)
@@ -117,5 +115,7 @@ def test_the_published_variance_map_lacks_llamas_stop_tokens(outside_data, tmp_p
     assert (
         "128001, 128008, 128009" in run("check", folder / MAPS["var"], "--model", tmp_path).stderr
     )
+    with pytest.raises(rdk.RdkError, match="not a distribution"):
+        rdk.check(next(folder.glob("target-var-*")), tmp_path)
     assert rdk.check(folder / MAPS["freq"], tmp_path).size == 32_768
     assert rdk.check(next(folder.glob("target-probs-*")), tmp_path).kind == "probabilities"

@@ -78,10 +78,9 @@ def test_sampled_output_follows_the_target(bundles, tree, rejection):
     right, wrong = (
         exact_distribution(bundle, PROMPTS[0], 3, Sampling(t)) for t in (temperature, 1.7)
     )
-    print(
-        f"p {fit_p_value(answers, right):.3f}; at 1.7, {fit_p_value(answers, wrong):.1e}; accept length {run.accept_length:.2f}"
-    )
-    assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
+    fits, misfits = fit_p_value(answers, right), fit_p_value(answers, wrong)
+    print(f"p {fits:.3f}; at 1.7, {misfits:.1e}; accept length {run.accept_length:.2f}")
+    assert fits > 0.001 > misfits
     assert run.accept_length > 1.3
 
 

@@ -1,4 +1,4 @@
-"""Each head and each drafter in real SGLang: the same output, and the same cycles as our decoder."""
+"""Each head and drafter in real SGLang: the same output, and the same cycles as our decoder."""
 
 from pathlib import Path
 

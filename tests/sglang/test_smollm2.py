@@ -64,10 +64,9 @@ def test_output_is_plain_decodings_and_accept_length_is_our_decoders(smol, head,
         max_new_tokens=TOKENS,
         device="cpu",
     ).results
-    print(
-        f"accept length {run.accept_length:.3f} in SGLang, {ours.figures['accept_length'].value:.3f} in ours"
-    )
-    assert run.accept_length == pytest.approx(ours.figures["accept_length"].value, rel=0.02)
+    length = ours.figures["accept_length"].value
+    print(f"accept length {run.accept_length:.3f} in SGLang, {length:.3f} in ours")
+    assert run.accept_length == pytest.approx(length, rel=0.02)
     if head == "sketch":
         hot = set(head_for(bundle, head).hot.tolist())
         assert sum(token not in hot for answer in expected for token in answer[1:]) > sum(

@@ -131,7 +131,7 @@ class Run:
 
 
 def run_engine(prompts, *, new_tokens=48, sampling=None, device="cpu", **arguments):
-    """Answer the prompts, which are lists of ids, in one batch. `new_tokens` may be one for each."""
+    """Answer the prompts, lists of ids, in one batch. `new_tokens` may be one for each."""
     lengths = new_tokens if isinstance(new_tokens, list) else [new_tokens] * len(prompts)
     samplings = [
         dict(temperature=0, max_new_tokens=length) | (sampling or {}) for length in lengths

@@ -134,7 +134,8 @@ def test_remote_code_runs_only_with_the_flag(tiny, tmp_path, monkeypatch):
     model = shutil.copytree(tiny.target, tmp_path / "model")
     models.edit_config(model, model_type="own", auto_map={"AutoConfig": "own.OwnConfig"})
     (model / "own.py").write_text(
-        f"import pathlib\nfrom transformers import LlamaConfig\npathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "import pathlib\nfrom transformers import LlamaConfig\n"
+        f"pathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
         "class OwnConfig(LlamaConfig):\n    model_type = 'own'\n"
     )
     monkeypatch.setattr(

@@ -136,10 +136,11 @@ def test_two_ranks_under_torchrun_give_the_single_process_result(bundles, tiny, 
     (tmp_path / "ranks.py").write_text(
         SMALL_UNITS + "import os, sys\nfrom rdk_cli.main import app\n"
         "count = counting.TokenCounter.count\n"
-        "counting.TokenCounter.count = lambda *a: print('rank' + os.environ['RANK']) or count(*a)\n"
+        "name = 'rank' + os.environ['RANK']\n"
+        "counting.TokenCounter.count = lambda *a: print(name) or count(*a)\n"
         "model, draft, data = sys.argv[1:]\n"
         "app(['count', model, '--data', data, '--out', 'counted'], standalone_mode=False)\n"
-        "app(['build', model, '--draft', draft, '--data', data, '--device', 'cpu', '--out', 'built'])"
+        "app(['build', model, '--draft', draft, '--data', data, '--device=cpu', '--out=built'])"
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+SGLANG ?= 1.0.1
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip --disable-pip-version-check install --quiet --no-warn-conflicts
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+TORCH := torch==2.13.0
+
+TARGET := HuggingFaceTB/SmolLM2-360M-Instruct
+DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
+
+.PHONY: demo test lint test-core test-sglang test-matrix
+
+# A seventh of the default calibration text, to be quick.
+demo: $(VENV)/.rdk
+	$(BIN)/rdk build $(TARGET) --draft $(DRAFT) --tokens 3000 --out out/demo
+	$(BIN)/rdk compare out/demo --limit 16 --max-new-tokens 48 --report out/demo.html
+
+test: lint test-core test-sglang
+
+lint: $(VENV)/.sglang-$(SGLANG)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-core: $(VENV)/.sglang-$(SGLANG)
+	$(PYTEST) -m "not sglang"
+
+test-sglang: $(VENV)/.sglang-$(SGLANG)
+	$(PYTEST) -m "sglang and not matrix"
+
+# Every drafter with every head. SGLANG=0.5.23 runs any of these on that version.
+test-matrix: $(VENV)/.sglang-$(SGLANG)
+	$(PYTEST) -m sglang
+
+# With no GPU, take a CPU build of torch: pip's own choice if that is one, else PyTorch's.
+$(VENV)/.rdk: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	if ! command -v nvidia-smi >/dev/null; then \
+		$(PIP) --dry-run --no-deps --report - $(TORCH) | grep -q '"version": ".*+cpu"' \
+			|| $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu || true; \
+	fi
+	$(PIP) $(TORCH) --editable .
+	touch $@
+
+# tests/support/standins takes the place of SGLang's compiled packages.
+$(VENV)/.sglang-%: $(VENV)/.rdk tests/requirements-sglang.txt
+	$(PIP) --editable '.[dev]' --requirement tests/requirements-sglang.txt
+	$(PIP) --no-deps sglang==$* compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+	$(BIN)/python -c 'import triton' 2>/dev/null || $(PIP) --no-deps triton==3.9.0
+	rm -f $(VENV)/.sglang-*
+	touch $@
