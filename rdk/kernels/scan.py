@@ -92,7 +92,8 @@ def tiles(rows: int, row_bytes: int) -> dict[str, int]:
         return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=2)
     if row_bytes <= 128:  # a whole tile fits in registers, so it need not wait for z
         return dict(BLOCK_M=8, BLOCK_N=256, BLOCK_K=128, EARLY=1, num_warps=4, num_stages=1)
-    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=3)
+    stages = 3 if row_bytes <= 320 else 4
+    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=stages)
 
 
 def scan(op: Operands, z: Tensor) -> Tensor:
