@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -119,3 +120,10 @@ def test_the_published_variance_map_lacks_llamas_stop_tokens(outside_data, tmp_p
         rdk.check(next(folder.glob("target-var-*")), tmp_path)
     assert rdk.check(folder / MAPS["freq"], tmp_path).size == 32_768
     assert rdk.check(next(folder.glob("target-probs-*")), tmp_path).kind == "probabilities"
+
+
+def test_the_ready_made_files_suit_their_model():
+    files = sorted((Path(__file__).parents[2] / "token_maps").rglob("*.pt"))
+    assert [rdk.check(file, "HuggingFaceTB/SmolLM2-360M-Instruct").warnings for file in files] == [
+        []
+    ] * 5

@@ -1,6 +1,7 @@
 """`sglang serve` over HTTP, with the line that `rdk build` prints."""
 
 import json
+import secrets
 import shlex
 import shutil
 import socket
@@ -27,10 +28,14 @@ def server(bundles, tmp_path_factory):
         port = probe.getsockname()[1]
     line = shlex.split(run("show", bundles("small").path).stdout.splitlines()[-1])
     assert line[:2] == ["sglang", "serve"]
-    more = DEFAULTS["cpu"] | dict(port=port, speculative_rdk_record=folder / "record")
+    key = secrets.token_hex()  # SGLang wants one for weight updates
+    more = DEFAULTS["cpu"] | dict(
+        port=port, admin_api_key=key, speculative_rdk_record=folder / "record"
+    )
     command = [str(Path(sys.executable).with_name("sglang")), *line[1:], *as_flags(more)]
     with process(command, "cpu", folder / "log") as child, requests.Session() as session:
         session.trust_env = False
+        session.headers["Authorization"] = f"Bearer {key}"
         for _ in range(600):
             if "ready to roll" in (log := (folder / "log").read_text()):
                 break
