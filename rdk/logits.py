@@ -66,7 +66,8 @@ class Sampling:
         """A head's distribution at this temperature. As in SGLang, drafts are not truncated."""
         if self.greedy or self.temperature == 1:
             return probs
-        return (probs.log() / self.temperature).softmax(-1)
+        mass = (probs / probs.amax(-1, keepdim=True)).pow_(1 / self.temperature)
+        return mass.div_(mass.sum(-1, keepdim=True))
 
     def draw(self, logits: Tensor, generator: torch.Generator) -> Tensor:
         """[N, V] logits to [N] ids."""

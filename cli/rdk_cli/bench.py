@@ -12,7 +12,7 @@ from rdk.printing import printable
 from rdk.sglang.flags import described
 from rdk_cli import options as o
 from rdk_cli.comparison import check_report_path, present
-from rdk_cli.console import err, print_json, reporting, say
+from rdk_cli.console import err, print_json, reporting, say, warn
 
 PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
@@ -61,8 +61,12 @@ def bench(
         int | None, _workload("New tokens; by default each answer's own.")
     ] = None,
     sharegpt_context_len: Annotated[int | None, _workload("Leave out longer requests.")] = None,
-    random_input_len: Annotated[int, _workload("The longest random prompt.")] = 1024,
-    random_output_len: Annotated[int, _workload("The longest random answer.")] = 1024,
+    random_input_len: Annotated[
+        int, _workload("The longest random prompt.", "--random-input-len", "--random-input")
+    ] = 1024,
+    random_output_len: Annotated[
+        int, _workload("The longest random answer.", "--random-output-len", "--random-output")
+    ] = 1024,
     random_range_ratio: Annotated[
         float, _workload("The shortest, as a share of the longest.")
     ] = 0.0,
@@ -113,6 +117,8 @@ def bench(
         if ablate:
             comparison = rdk.ablate(ablate, flags, workload, on_log=log, on_result=keep)
             present(comparison, as_json, report)
+            for warning in comparison.warnings:
+                warn(warning)
             raise typer.Exit(any(row.error for row in comparison.results))
         result = rdk.bench(flags, workload, on_log=log)
         if as_json:

@@ -110,6 +110,11 @@ def ablate(
     }
     comparison = Comparison(rows, "accept_length", settings)
     comparison.warnings = [f"{row.label} failed: {row.error}" for row in rows if row.error]
+    comparison.warnings += [
+        f"{row.label} had hardly a draft accepted: stock SGLang misreads a map on a quantised head"
+        for row in rows
+        if row.head == "pruned" and _accepted(row) < 0.05 * _accepted(rows[0]) and not row.error
+    ]
     if results:
         comparison.settings |= results[0].environment
         tokens = torch.tensor([token for answer in results[0].answers for token in answer.tokens])
@@ -118,6 +123,10 @@ def ablate(
         comparison.recommended = None if fastest is rows[0] else fastest.label
         comparison.advice = f"Highest throughput, in one run of each: {fastest.label}."
     return comparison
+
+
+def _accepted(row: Row) -> float:
+    return row.figures["accept_length"].value - 1 if "accept_length" in row.figures else 0
 
 
 def _known(server_args: Sequence[str]) -> argparse.Namespace:

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from rdk.corpus.documents import field_name
 from rdk.corpus.faults import Faults
-from rdk.corpus.text import MAX_RECORD, lines, mend, too_long
+from rdk.corpus.text import MAX_RECORD, PIECE, lines, mend, too_long
 from rdk.errors import RdkError, first_line
 
 _SEPARATORS = ",;\t|"
@@ -26,7 +26,9 @@ def csv_records(
     separator, header, skipped = max(
         (_layout(first, s, known) for s in _SEPARATORS), key=lambda x: x[0]
     )[1:]
-    reader = csv.reader(chain(first[skipped:], rest), delimiter=separator, strict=True)
+    spaced = len(header) > 1 and header[-1].startswith(" ")  # typed by hand, as `id, text`
+    body = chain(first[skipped:], rest)
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=spaced, strict=True)
     while True:
         line = skipped + reader.line_num + 1
         try:
@@ -56,7 +58,7 @@ def _layout(
     first: list[str], separator: str, known: Collection[str]
 ) -> tuple[tuple[bool, int], str, list[str], int]:
     """How well the separator fits, the separator, the header, and the lines up to its end."""
-    reader = csv.reader(first, delimiter=separator)
+    reader = csv.reader((line[:PIECE] for line in first), delimiter=separator)
     rows = [(cells, reader.line_num) for cells in reader if "".join(cells).strip()]
     rows = [row for row in rows if not row[0][0].lower().startswith("sep=")]
     if not rows:

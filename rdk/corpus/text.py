@@ -90,7 +90,9 @@ def _encoding(head: bytes, name: str) -> str:
     for bom, encoding in _BOMS.items():
         if head.startswith(bom):
             return encoding
-    if 0 not in head:
+    # A stray NUL is not enough: binary files have more, or other control bytes too.
+    stray = head.count(0) <= 1 + len(head) // 64 and not re.search(b"[\1-\6]", head)
+    if 0 not in head or stray:
         return "utf-8-sig"
     for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
         # Without a mark: most high bytes are those of a few neighbouring alphabets.

@@ -12,7 +12,7 @@ from rdk.corpus.documents import Document
 from rdk.corpus.encoding import Encoder
 from rdk.decoding.decoder import Decoder, Step
 from rdk.decoding.tree import TreeShape
-from rdk.errors import RdkWarning
+from rdk.errors import RdkError, RdkWarning
 from rdk.files import StrPath
 from rdk.heads.loading import head_class, make_head
 from rdk.logits import Sampling
@@ -110,6 +110,10 @@ def load_decoder(
     pair = load_pair(models["target"], models["draft"], options)
     origin_of(bundle).check(bundle.path, f"{models['target']} as it is now", pair.vocabulary)
     drafter = pair.drafter or SmallDrafter(pair.target)
+    if models["algorithm"] not in (None, drafter.algorithm):
+        raise RdkError(
+            f"only SGLang can run the drafter of {bundle.path}: use `rdk bench --ablate`"
+        )
     return pair, Decoder(
         pair.target, drafter, shape, sampling or Sampling(), pair.vocabulary.stop_ids
     )

@@ -21,26 +21,29 @@ Sums = dict[str, NDArray[np.float64]]  # [prompts] each
 @dataclass
 class Scorer:
     head: Head
+    cold: Tensor  # float32 [V]: 1 outside the head's hot ids
     sums: Sums
     hits: Counter[int] = field(default_factory=Counter)  # the target's top tokens that it drafted
     histogram: Counter[int] = field(default_factory=Counter)  # of accept lengths
 
     @staticmethod
     def of(head: Head, prompts: int) -> "Scorer":
-        return Scorer(head, defaultdict(lambda: np.zeros(prompts)))
+        cold = torch.zeros(head.vocab_size, device=head.weight.device)
+        if head.hot is not None:
+            cold.fill_(1).index_fill_(0, head.hot, 0)
+        return Scorer(head, cold, defaultdict(lambda: np.zeros(prompts)))
 
     def score(self, index: int, hidden: Tensor, p: Tensor, best: Tensor, decoder: Decoder) -> None:
         """At [N, d'] drafter states, where the target has the distribution p and the top `best`."""
         q = decoder.sampling.draft_probs(self.head.probs(hidden))
         own = q.gather(1, best[:, None])
-        above = (q > own).count_nonzero(1).where(own[:, 0] > 0, RECALL_AT)
+        above = q.clone().gt_(own).sum(1).where(own[:, 0] > 0, RECALL_AT)  # floats sum fastest
         agrees = above == 0
-        hot = self.head.hot
         figures = {
             "agreement": agrees,
             "recall": above < RECALL_AT,
-            "cold_mass": 0 if hot is None else (1 - q[:, hot].sum(1)).clamp(min=0),
-            "target_cold_mass": 0 if hot is None else (1 - p[:, hot].sum(1)).clamp(min=0),
+            "cold_mass": q @ self.cold,
+            "target_cold_mass": p @ self.cold,
             "overlap": torch.minimum(p, q).sum(1),
             "positions": len(hidden),
         }

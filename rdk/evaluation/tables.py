@@ -67,7 +67,7 @@ def missed_table(comparison: Comparison, most: int = 10) -> Table:
         [
             row.label,
             "  ".join(
-                f"{printable(repr(token.text))} ×{token.count}" for token in row.missed[:most]
+                f"{printable(repr(token.text))}×{token.count}" for token in row.missed[:most]
             ),
         ]
         for row in comparison.results

@@ -244,3 +244,8 @@ def test_an_endless_record_is_refused_long_before_its_end(tmp_path, name, start,
 def test_a_missing_file_is_not_taken_for_a_dataset():
     with pytest.raises(RdkError, match=r"data/missing\.jsonl does not exist"):
         read("data/missing.jsonl")
+
+
+def test_spaces_after_separators_and_a_stray_nul(tmp_path):
+    assert read(saved(tmp_path, "a.csv", 'id, text\n1, plain\n2, "a, b"\n')) == ["plain", "a, b"]
+    assert read(saved(tmp_path, "a.csv", "id,text\n1, kept\0\n")) == [" kept\0"]

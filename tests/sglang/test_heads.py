@@ -1,5 +1,6 @@
 """Each head and drafter in real SGLang: the same output, and the same cycles as our decoder."""
 
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -115,6 +116,7 @@ def test_two_ranks(bundles, kind, head):
         assert run.log.count("RDK scans 2048 of the head's 4096 rows") == 2
 
 
+@pytest.mark.skipif(version("sglang") == "0.5.23", reason="it samples drafts on a GPU alone")
 def test_rejection_sampling(bundles):
     """On the CPU, SGLang verifies greedily at any temperature: test_gpu.py checks the sampling."""
     bundle = bundles("eagle3")
@@ -131,3 +133,26 @@ def test_a_head_for_other_weights_stops_the_start(bundles):
     run = run_engine(PROMPTS, **other, speculative_rdk_head=bundles("eagle").path)
     assert run.answers is None
     assert "was fitted to other weights" in run.log
+
+
+def test_a_quantised_head_stops_the_start(bundles, tmp_path):
+    """No quantised kernel runs on the CPU, so a head file turns the loaded weight into fp8."""
+    (tmp_path / "quantise.py").write_text(
+        "import torch\n"
+        "from sglang.srt.models.llama import LlamaForCausalLM as Model\n"
+        "from rdk.heads import pruned\n"
+        "shared = Model.get_embed_and_head\n"
+        "def quantised(model):\n"
+        "    model.lm_head.weight.data = model.lm_head.weight.data.to(torch.float8_e4m3fn)\n"
+        "    return shared(model)\n"
+        "Model.get_embed_and_head = quantised\n"
+        "class Pruned(pruned.PrunedHead): pass\n"
+    )
+    bundle = bundles("eagle")
+    flags = dict(
+        speculative_token_map=bundle.path / MAPS["blend"],
+        speculative_rdk_method=tmp_path / "quantise.py",
+    )
+    run = run_engine(PROMPTS, **speculating(bundle, CHAIN), **flags)
+    assert run.answers is None
+    assert "not quantised or repacked" in run.log

@@ -77,3 +77,5 @@ def test_a_models_own_mtp_layer_gets_a_head(mtp_model, tmp_path, engine_environm
     assert served["tokens"] == plain_greedy(bundle)
     assert "RDK drafts with the sketch head" in served.log
     assert served.accept_length > 1.5
+    with pytest.raises(rdk.RdkError, match="only SGLang can run"):
+        rdk.compare(bundle)

@@ -3,6 +3,7 @@
 import functools
 
 import torch
+from transformers import AutoModelForCausalLM
 
 import rdk
 from rdk.decoding.generating import load_decoder
@@ -27,7 +28,9 @@ def head_for(bundle, name):
 
 
 def plain_greedy(bundle, prompts=PROMPTS, new_tokens=NEW_TOKENS):
-    model = decoder_for(bundle.path).target.model
+    model = AutoModelForCausalLM.from_pretrained(
+        bundle.manifest["models"]["target"], dtype=torch.float32
+    )
     return [
         model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=new)[
             0, len(ids) :
