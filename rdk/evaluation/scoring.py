@@ -30,7 +30,7 @@ class Scorer:
     def of(head: Head, prompts: int) -> "Scorer":
         cold = torch.zeros(head.vocab_size, device=head.weight.device)
         if head.hot is not None:
-            cold.fill_(1).index_fill_(0, head.hot, 0)
+            cold.fill_(1).index_fill_(0, head.hot.to(cold.device), 0)
         return Scorer(head, cold, defaultdict(lambda: np.zeros(prompts)))
 
     def score(self, index: int, hidden: Tensor, p: Tensor, best: Tensor, decoder: Decoder) -> None:

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 import torch
+from rich.console import Console
 
 import rdk
 from rdk.sglang.flags import described
+from rdk_cli import drafting
 from tests.support.commands import run
 from tests.support.counting import by_loop, counts_in
 from tests.support.decoding import plain_greedy
@@ -104,3 +106,14 @@ def test_bad_input_gets_one_line(bundles, tiny, tmp_path, words, cause):
     (line,) = run(*words.split(), code=1).stderr.strip().splitlines()
     assert line.startswith("error: ") and cause in line
     assert not list(tmp_path.iterdir())
+
+
+def test_generate_colours_accepted_cold_drafts(bundles, monkeypatch):
+    monkeypatch.setattr(
+        drafting, "out", console := Console(record=True, force_terminal=True, markup=False)
+    )
+    words = ["generate", bundles("eagle").path, "Hi", "--max-new-tokens", 20, "--device", "cpu"]
+    for head, coloured in (("sketch", True), ("pruned", False)):
+        run(*words, "--head", head)
+        text = console.export_text(styles=True).rpartition("\x1b[1;35m")[0]  # less the summary
+        assert ("\x1b[1;35m" in text) == coloured

@@ -99,6 +99,7 @@ def test_random_texts_survive_any_layout_and_block_size(tmp_path, monkeypatch, s
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, seed):
     draw = random.Random(seed)
     name = draw.choice(list(LAYOUTS))

@@ -117,6 +117,7 @@ def test_refusals(source, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["sglang", "d2t", "speculators", "trtllm", "json"])
+@pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
 def test_a_file_cut_short_anywhere_is_refused(source, tmp_path, format):
     file = tmp_path / {"speculators": "d2t.npy", "trtllm": "out.safetensors"}.get(format, "out")
     rdk.convert(source, file, format=format, vocab_size=7)

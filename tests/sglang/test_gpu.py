@@ -1,5 +1,7 @@
 """Real SGLang on a GPU, with the Triton head inside its CUDA graphs."""
 
+from importlib.util import find_spec
+
 import pytest
 import torch
 
@@ -13,6 +15,7 @@ from tests.support.sampling import exact_distribution, fit_p_value
 pytestmark = [
     pytest.mark.sglang,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.skipif(not find_spec("flashinfer"), reason="needs SGLang's GPU packages"),
 ]
 
 

@@ -1,4 +1,4 @@
-"""What users stored with format 1 must open in every later version. Never regenerate the fixtures."""
+"""Format 1 must open in every later version, so these fixtures are never made again."""
 
 import json
 import shutil
