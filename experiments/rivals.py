@@ -29,9 +29,8 @@ class SvdRescore(rdk.Head):
 
     @property
     def bytes_per_step(self) -> int:
-        return 2 * (
-            self._reduced.numel() + self._axes.numel() + self.dim * (self.HOT + self.CANDIDATES)
-        )
+        scanned = (self.vocab_size + self.dim) * self.RANK
+        return 2 * (scanned + self.dim * (self.HOT + self.CANDIDATES))
 
     def distribution(self, hidden: Tensor) -> Tensor:
         guesses = (hidden.float() @ self._axes @ self._reduced.T).index_fill_(
