@@ -33,13 +33,12 @@ test-sglang: $(VENV)/.sglang-$(SGLANG)
 test-matrix: $(VENV)/.sglang-$(SGLANG)
 	$(PYTEST) -m sglang
 
-# With no GPU, take a CPU build of torch: pip's own choice if that is one, else PyTorch's.
+# With no GPU, take a CPU build of torch: from pip's own indexes, or else from PyTorch's.
 $(VENV)/.rdk: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	if ! command -v nvidia-smi >/dev/null; then \
-		$(PIP) --dry-run --no-deps --report - $(TORCH) | grep -q '"version": ".*+cpu"' \
-			|| $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu || true; \
-	fi
+	command -v nvidia-smi >/dev/null || $(PIP) $(TORCH)+cpu 2>/dev/null \
+		|| $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu \
+		|| echo "found no CPU build of torch: taking the usual one"
 	$(PIP) $(TORCH) --editable .
 	touch $@
 

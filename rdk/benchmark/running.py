@@ -168,6 +168,8 @@ def _runs(bundle: Bundle, server: argparse.Namespace) -> list[tuple[Row, list[st
     pruned = [] if stock else ["--speculative-rdk-method", "pruned"]
     probs = ["--speculative-weaker-drafter-probs", str(bundle.path / PROBS)]
     maps = {by: ["--speculative-token-map", str(bundle.path / MAPS[by])] for by in ("freq", "var")}
+    if server.speculative_algorithm == "EAGLE3":  # its head belongs to its own d2t
+        maps = {}
     return [
         (Row("full", None, whole, cost.get("full")), []),
         *((Row("pruned", by, size, cost.get(by)), flags + pruned) for by, flags in maps.items()),
