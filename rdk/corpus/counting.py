@@ -1,7 +1,8 @@
 """Counting tokens without tokenising the same word again and again.
 
 Most tokenizers never merge across a lone space between two words. For those, text is cut at such
-spaces, and each distinct word is tokenised once and counted as often as it occurs.
+spaces, and before line breaks where that is safe too. Each distinct word is tokenised once, and
+counted as often as it occurs.
 """
 
 import re
@@ -17,21 +18,28 @@ from rdk.errors import RdkError
 
 # ASCII, and the Latin, Greek and Cyrillic letters: no normaliser drops these or makes them spaces.
 _FIRM = "[!-~\u00c0-\u02af\u0388-\u03ff\u0400-\u0482\u048a-\u052f]"
-_LONE_SPACE = re.compile(f" (?<={_FIRM} )(?={_FIRM})")
-_PROBE = "It's 1 2 34,5 of the  \"word\" : - ( a ) . . _ b\n c\td é я Ω 's # ! x\n\n y   z 中 文 e "
-_JOINED = 2048  # words tokenised as one string
+# The finest first. Some tokenizers merge a line break into the punctuation before it.
+_CUTS = [re.compile(f"(?<={_FIRM})(?={gap})") for gap in (f"\n| {_FIRM}", f" {_FIRM}")]
+_PROBE = (
+    "It's 1 2 34,5 of the  \"word\" : - ( a ) . . _ b\n c\td é я Ω 's # ! x\n\n y   z 中 文 e "
+    "f(1):\n    2\n3.\n\n\tg\n中 h\n"
+)
+_JOINED = 64  # words tokenised as one string
 
 
 class TokenCounter:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self.by_word = self._splits_at_spaces()
+        self._cut = next(filter(self._never_merges_across, _CUTS), None)
+        self.by_word = self._cut is not None
 
     def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         """[V]: just what encoding each span on its own would give."""
         encoder = self._encoder
         texts = [span.text for span in spans if isinstance(span.text, str)]
-        counts = self._count_words(texts) if self.by_word else self.tally(encoder.encode(texts))
+        counts = (
+            self._count_words(texts, self._cut) if self._cut else self.tally(encoder.encode(texts))
+        )
         counts += self.tally(span.text for span in spans if not isinstance(span.text, str))
         counts += self.tally([encoder.opening]) * sum(span.opens for span in spans)
         counts += self.tally([encoder.closing]) * sum(span.closes for span in spans)
@@ -47,20 +55,20 @@ class TokenCounter:
             )
         return np.bincount(ids, times, size).astype(np.int64)  # type: ignore[arg-type]
 
-    def _count_words(self, texts: Iterable[str]) -> NDArray[np.int64]:
+    def _count_words(self, texts: Iterable[str], cut: re.Pattern[str]) -> NDArray[np.int64]:
         words: Counter[str] = Counter()
         ends: Counter[str] = Counter()  # these may begin or end with anything, so cannot be joined
         for text in texts:
-            first, *rest = _LONE_SPACE.split(text)
+            first, *rest = cut.split(text)
             ends[first] += 1
             if rest:
-                ends[" " + rest.pop()] += 1
+                ends[rest.pop()] += 1
                 words.update(rest)
         by_times = defaultdict(list)
         for word, times in words.items():
             by_times[times].append(word)
         parts = list(ends.items()) + [
-            (" " + " ".join(group[start : start + _JOINED]), times)
+            ("".join(group[start : start + _JOINED]), times)
             for times, group in by_times.items()
             for start in range(0, len(group), _JOINED)
         ]
@@ -70,14 +78,16 @@ class TokenCounter:
             np.repeat([n for _, n in parts], [len(ids) for ids in encoded]) if parts else None,
         )
 
-    def _splits_at_spaces(self) -> bool:
+    def _never_merges_across(self, cut: re.Pattern[str]) -> bool:
         tokenizer = self._encoder.tokenizer
         splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
         added = tokenizer.added_tokens_decoder.values()
-        if splitter is None or any(t.rstrip or _LONE_SPACE.search(f"a{t.content}a") for t in added):
+        if splitter is None or any(t.rstrip or cut.search(f"a{t.content}a") for t in added):
             return False
         words = [_PROBE[start:end] for _, (start, end) in splitter.pre_tokenize_str(_PROBE)]
-        if any(_LONE_SPACE.search(word) for word in words):
+        if any(cut.search(word) for word in words):
             return False
         probe = " ".join([_PROBE, *(f"a {token.content} b" for token in list(added)[:8])])
-        return bool((self._count_words([probe]) == self.tally(self._encoder.encode([probe]))).all())
+        return bool(
+            (self._count_words([probe], cut) == self.tally(self._encoder.encode([probe]))).all()
+        )

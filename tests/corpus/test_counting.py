@@ -5,13 +5,13 @@ import random
 import shutil
 
 import pytest
-from tokenizers import Tokenizer, models, trainers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rdk
 from rdk.bundle import vocabulary_of
 from rdk.corpus.counting import TokenCounter
-from rdk.corpus.encoding import Encoder
+from rdk.corpus.encoding import Encoder, Span
 from rdk.models.loading import load_tokenizer
 from tests.support.counting import by_loop, counted
 from tests.support.tiny import make_config
@@ -64,6 +64,21 @@ def test_a_tokenizer_that_merges_across_spaces(tiny, tmp_path):
     tokenizer.save_pretrained(tmp_path / "model")
     make_config().save_pretrained(tmp_path / "model")
     assert counted(tmp_path / "model", tiny.data, tmp_path) == by_loop(tokenizer, tiny.texts)
+
+
+def test_a_tokenizer_that_merges_line_breaks_into_punctuation(tiny, tmp_path):
+    """As Llama 3's and Qwen's do."""
+    texts = [text.replace(". ", ".\n").replace(", ", ",\n\n") for text in tiny.texts]
+    backend = Tokenizer(models.BPE())
+    pattern = Regex(r" ?\w+| ?[^\s\w]+\n*|\s*\n+|\s+(?!\S)|\s+")
+    backend.pre_tokenizer = pre_tokenizers.Split(pattern, "isolated")
+    backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=2000, show_progress=False))
+    assert ",\n\n" in backend.get_vocab()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend)
+    counter = TokenCounter(Encoder(tokenizer, 2000))
+    counts = counter.count([Span(text) for text in texts])
+    assert counter.by_word
+    assert {token: n for token, n in enumerate(counts) if n} == by_loop(tokenizer, texts)
 
 
 def test_weights_and_limits(tiny, tmp_path):
