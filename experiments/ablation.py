@@ -19,7 +19,7 @@ SAMPLINGS = {"greedy": rdk.Sampling(), "sampled": rdk.Sampling(temperature=0.8, 
 
 def main(
     spec_bench: Path,
-    eagle: Annotated[Path | None, typer.Option(help="What distil_eagle.py saved.")] = None,
+    eagle: Annotated[Path | None, typer.Option(help="What train_drafter.py saved.")] = None,
 ) -> None:
     name, target, draft = (
         ("eagle", SMOL_135M, str(eagle)) if eagle else ("smol", SMOL_360M, SMOL_135M)

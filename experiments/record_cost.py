@@ -11,8 +11,9 @@ import torch
 import typer
 
 from experiments.common import record
+from rdk.manifest import Models
 from rdk.models.drafter import OutputLayer
-from rdk.records import RecordWriter
+from rdk.records import RecordManifest, RecordWriter
 from rdk.stats.recorder import Recorder
 from rdk.stats.recording import Recording
 
@@ -23,7 +24,11 @@ def main() -> None:
     weight, results = torch.randn(8, 4096, device="cuda", dtype=torch.float16), []
     for steps, topk, batch in [(5, 8, 1), (5, 8, 8), (3, 1, 1), (3, 1, 8)]:
         with TemporaryDirectory() as folder:
-            writer = RecordWriter(Path(folder), OutputLayer(weight, 8), {})
+            writer = RecordWriter(
+                Path(folder),
+                OutputLayer(weight, 8),
+                RecordManifest(models=Models(""), vocab_size=8),
+            )
             recording = Recording(Recorder(weight, 8), writer.save, steps, topk)
             states = torch.randn(batch, topk, 4096, device="cuda", dtype=torch.float16)
             for _ in range(2):  # the first warms up

@@ -1,19 +1,29 @@
 """The folder that `rdk build` and `rdk count` write. docs/bundle.md describes it."""
 
 import json
-from dataclasses import asdict, dataclass
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rdk import __version__
-from rdk.errors import RdkError, first_line
-from rdk.files import StrPath, load_tensors, require_file, save_bytes, save_tensors
-from rdk.logits import Shaping
-from rdk.maps.origin import Origin, file_digest
+import msgspec
+
+from rdk.errors import RdkError
+from rdk.files import (
+    StrPath,
+    file_digest,
+    load_tensors,
+    real_path,
+    replace_file,
+    require_file,
+    save_tensors,
+)
+from rdk.manifest import Manifest, read_json, write_json
+from rdk.maps.origin import Origin
 from rdk.models.vocabulary import Vocabulary
 from rdk.stats.statistics import Statistics
-
-FORMAT = 1
 
 MANIFEST = "manifest.json"
 STATISTICS = "statistics.safetensors"
@@ -26,7 +36,8 @@ MAPS = {
     "blend": "indices_to_keep_recommended.pt",
 }
 FILES = frozenset({MANIFEST, STATISTICS, SKETCH, PROBS, VARIANCE, *MAPS.values()})
-_SECTIONS = {"models", "data", "settings", "sketch", "affinity", "results", "shaping", "files"}
+COUNTED = frozenset({MANIFEST, STATISTICS, MAPS["freq"], MAPS["blend"]})  # from counts alone
+INCOMING = ".rdk-incoming"  # a whole new bundle, on its way into the folder that holds this
 
 
 @dataclass(frozen=True)
@@ -39,42 +50,58 @@ class Bundle:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    @cached_property
+    def about(self) -> Manifest:
+        """The manifest, typed."""
+        return msgspec.convert(self.manifest, Manifest)
+
+    def file(self, name: str) -> Path:
+        """One of the bundle's files, once it is known to be as it was written."""
+        if name not in self.about.files:
+            raise RdkError(f"{self.path} was built with no {name}")
+        require_file(path := self.path / name)
+        if file_digest(path) != self.about.files[name]:
+            raise RdkError(f"{path} is truncated or damaged, or was changed after it was built")
+        return path
+
 
 def open_bundle(path: StrPath) -> Bundle:
     """Read a bundle's manifest. Every call that takes a bundle also takes its path."""
     path = Path(path)
-    if not path.is_dir():
+    if not real_path(path).is_dir():
         raise RdkError(
             f"{path} is not a bundle folder" if path.exists() else f"{path} does not exist"
         )
+    take_incoming(path)
     if not (path / MANIFEST).is_file():
         raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise RdkError(
-                f"{path} is a bundle of format {manifest['format']}, and this RDK reads formats "
-                f"up to {FORMAT}: upgrade rdk-draft"
-            )
-        if missing := _SECTIONS - manifest.keys():
-            raise KeyError(min(missing))
-        bundle = Bundle(path, manifest)
-        vocabulary_of(bundle)
-    except RdkError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise RdkError(
-            f"{path / MANIFEST} is not a bundle's manifest: {first_line(error)}"
-        ) from error
-    return bundle
+    read_json(path / MANIFEST, Manifest)
+    return Bundle(path, json.loads((path / MANIFEST).read_bytes()))
+
+
+def take_incoming(folder: Path) -> None:
+    """Move a new bundle's files into place. Whoever finds this half done can finish it.
+
+    The folder itself stays, so it may be mounted or be in use, and keeps all that is not RDK's.
+    """
+    incoming = folder / INCOMING
+    with suppress(FileNotFoundError):  # there is none, or another process has just finished
+        new = read_json(incoming / MANIFEST, Manifest).files
+        old = read_json(folder / MANIFEST, Manifest).files if (folder / MANIFEST).exists() else {}
+        for name in FILES.intersection(old).difference(new):
+            (folder / name).unlink(missing_ok=True)
+        for name in [*new, MANIFEST]:
+            with suppress(FileNotFoundError):
+                replace_file(folder / name, incoming / name)
+        shutil.rmtree(incoming, ignore_errors=True)
 
 
 def vocabulary_of(bundle: Bundle) -> Vocabulary:
-    return Vocabulary(**bundle.manifest["vocabulary"])
+    return bundle.about.vocabulary
 
 
 def statistics_of(bundle: Bundle) -> Statistics:
-    tensors = load_tensors(bundle.path / STATISTICS)
+    tensors = load_tensors(bundle.file(STATISTICS))
     if len(tensors.get("counts", ())) != vocabulary_of(bundle).size:
         raise RdkError(f"{bundle.path / STATISTICS} does not belong to this bundle")
     return Statistics.from_tensors(tensors)
@@ -82,31 +109,19 @@ def statistics_of(bundle: Bundle) -> Statistics:
 
 def origin_of(bundle: Bundle) -> Origin:
     vocabulary = vocabulary_of(bundle)
-    return Origin(bundle.manifest["models"]["target"], vocabulary.fingerprint, vocabulary.size)
+    return Origin(bundle.about.models.target, vocabulary.fingerprint, vocabulary.size)
 
 
 def verify(bundle: Bundle) -> None:
     """Refuse a bundle whose files are not the ones that its manifest lists."""
-    for name, digest in bundle.manifest["files"].items():
-        require_file(bundle.path / name)
-        if file_digest(bundle.path / name) != digest:
-            raise RdkError(f"{bundle.path / name} is truncated, or was changed after it was built")
+    for name in bundle.about.files:
+        bundle.file(name)
 
 
 def write_core(
-    folder: Path, vocabulary: Vocabulary, statistics: Statistics, **sections: object
+    folder: Path, vocabulary: Vocabulary, statistics: Statistics, **sections: Any
 ) -> None:
     """What every bundle has, the statistics and the manifest, once all else is in `folder`."""
     save_tensors(statistics.to_tensors(), folder / STATISTICS)
-    manifest = {
-        "format": FORMAT,
-        "rdk": __version__,
-        "sketch": None,
-        "affinity": None,
-        "results": None,
-        "shaping": asdict(Shaping()),
-        **sections,
-        "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
-        "vocabulary": asdict(vocabulary),
-    }
-    save_bytes(json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n", folder / MANIFEST)
+    files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
+    write_json(Manifest(vocabulary=vocabulary, files=files, **sections), folder / MANIFEST)

@@ -1,14 +1,18 @@
 """Reading tensors without running code, and writing so that a failure loses nothing."""
 
-import ctypes
+import errno
+import hashlib
 import io
 import os
 import secrets
 import shutil
-from collections.abc import Collection
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -17,17 +21,45 @@ from rdk.errors import RdkError, first_line
 
 StrPath = str | os.PathLike[str]
 
+_DIGEST = "xxh3_128"
+
 
 def require_file(path: Path) -> None:
     if not path.is_file():
         raise RdkError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
 
 
+def real_path(path: StrPath) -> Path:
+    """With every link followed. Unlike `Path.resolve`, a loop of links is an `OSError`."""
+    with suppress(FileNotFoundError):
+        os.stat(path)
+    return Path(os.path.realpath(path))
+
+
+def check_writable(path: Path) -> None:
+    """So that a file which cannot be written is found out before the work, and not after it."""
+    real = real_path(path)
+    if real.exists() and not real.is_file():
+        raise RdkError(f"{path} is a {'folder' if real.is_dir() else 'device'}: name a file")
+    folder = next(parent for parent in real.parents if parent.exists())
+    if not os.access(folder, os.W_OK):
+        raise RdkError(f"cannot write {path}: {folder} is read-only")
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 def load_pt(path: Path) -> object:
     require_file(path)
     try:
+        if zipfile.is_zipfile(path):  # torch writes checksums, and does not read them
+            with zipfile.ZipFile(path) as archive:
+                if (member := archive.testzip()) and archive.getinfo(member).CRC:
+                    raise RdkError(f"{path} is damaged: its content does not match its checksum")
         return torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError:
+    except (PermissionError, RdkError):
         raise
     except Exception as error:  # the unpickler raises whatever a damaged byte leads to
         raise RdkError(
@@ -68,20 +100,34 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     require_file(path)
     try:
         with safe_open(path, "pt") as file:
-            return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            digest = (file.metadata() or {}).get(_DIGEST)
     except SafetensorError as error:
         raise RdkError(f"{path} is damaged: {first_line(error)}") from error
+    if digest not in (None, _tensors_digest(tensors)):
+        raise RdkError(f"{path} is damaged: its content does not match its digest")
+    return tensors
 
 
-def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    save_bytes(save({key: value.cpu().contiguous() for key, value in tensors.items()}), path)
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """With a digest of the tensors inside, which `load_tensors` checks."""
+    plain = {key: value.cpu().contiguous() for key, value in tensors.items()}
+    save_bytes(save(plain, {_DIGEST: _tensors_digest(plain)}), path)
+
+
+def _tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = xxhash.xxh3_128()  # a server waits for this, and SHA-256 takes ten times as long
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def save_bytes(content: bytes, path: Path) -> None:
     """`path` is the old file or the whole new one, whatever happens."""
-    if path.is_dir():
-        raise RdkError(f"{path} is a folder: name a file")
-    path = path.resolve()
+    check_writable(path)
+    path = real_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -89,46 +135,26 @@ def save_bytes(content: bytes, path: Path) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        scratch.replace(path)
+        replace_file(path, scratch)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def replace_folder(path: Path, new: Path, owned: Collection[str]) -> None:
-    """Put `new` in the place of `path`. What `path` holds beside the `owned` names is kept."""
-    if not path.exists():
-        new.rename(path)
-        return
-    for entry in path.iterdir():
-        if entry.name in owned:
-            continue
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.copytree(entry, new / entry.name, symlinks=True, copy_function=_link)
-        else:
-            _link(entry, new / entry.name)
-    _exchange(new, path)
-    shutil.rmtree(new)
-
-
-def _link(source: StrPath, target: StrPath) -> None:
+def replace_file(path: Path, new: Path) -> None:
+    """Move `new` to `path`, which keeps its mode and, where that is allowed, its owner."""
+    with suppress(FileNotFoundError, PermissionError):
+        old = path.stat()
+        shutil.copymode(path, new)
+        os.chown(new, old.st_uid, old.st_gid)
     try:
-        os.link(source, target, follow_symlinks=False)
-    except OSError:  # not every file system has hard links
-        shutil.copy2(source, target, follow_symlinks=False)
-
-
-def _exchange(a: Path, b: Path) -> None:
-    """Swap two folders: in one step on Linux, where the file system can."""
-    at_cwd, rename_exchange = -100, 2
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    if renameat2 and renameat2(at_cwd, bytes(a), at_cwd, bytes(b), rename_exchange) == 0:
-        return
-    aside = b.with_name(f"{b.name}.{secrets.token_hex(4)}.previous")
-    b.rename(aside)
-    a.rename(b)
-    aside.rename(a)
+        new.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        shutil.copyfile(new, path)  # a file that is mounted, as by `docker -v`, stays in its place
+        new.unlink()
 
 
 def model_reference(model: StrPath) -> str:

@@ -1,26 +1,37 @@
 """The folder that --speculative-rdk-record writes. docs/bundle.md describes it."""
 
-import json
+import os
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from rdk.errors import RdkError, first_line
-from rdk.files import load_tensors, save_bytes, save_tensors
+import msgspec
+
+from rdk.errors import RdkError
+from rdk.files import load_tensors, save_tensors
 from rdk.heads.fingerprint import Fingerprint
 from rdk.logits import Shaping
+from rdk.manifest import FORMAT, Marks, Models, Positive, Serving, read_json, write_json
 from rdk.models.drafter import OutputLayer
+from rdk.models.identity import differ
 from rdk.stats.gather import Gathered
 
-FORMAT = 1
 _MANIFEST = "record.json"
 _HEAD = "head.safetensors"
 
 
+class RecordManifest(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    models: Models
+    serving: Serving = msgspec.field(default_factory=Serving)
+    vocab_size: Positive
+    shaping: Shaping = Shaping()
+    draft_marks: Marks = {}
+
+
 @dataclass(frozen=True)
 class Record:
-    models: dict[str, str]
+    about: RecordManifest
     output: OutputLayer
     gathered: Gathered
 
@@ -28,55 +39,61 @@ class Record:
 class RecordWriter:
     """Each server writes a part of its own, so restarts and replicas add to one record."""
 
-    def __init__(self, folder: Path, output: OutputLayer, models: dict[str, str]) -> None:
-        self._part = folder / f"part-{secrets.token_hex(8)}.safetensors"
-        if (folder / _MANIFEST).exists():
-            manifest, earlier = _open(folder)
-            same_kind = manifest["models"]["algorithm"] == models["algorithm"]
-            if not (
-                same_kind and Fingerprint.of(earlier.weight).matches(Fingerprint.of(output.weight))
-            ):
-                raise RdkError(f"{folder} holds the record of another drafter: name a new folder")
-            return
-        # The engine's weights may exist nowhere else in this form, and fitting needs them.
-        rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
-        save_tensors({"weight": output.weight, **rows}, folder / _HEAD)
-        manifest = {
-            "format": FORMAT,
-            "models": models,
-            "vocab_size": output.vocab_size,
-            "shaping": asdict(output.shaping),
-        }
-        save_bytes(json.dumps(manifest, indent=2).encode() + b"\n", folder / _MANIFEST)
+    def __init__(self, folder: Path, output: OutputLayer, about: RecordManifest) -> None:
+        self._folder, self._output, self._about = folder.absolute(), output, about
+        self._part = self._folder / f"part-{secrets.token_hex(8)}.safetensors"
+        self._saved = self._unsaved = self._nothing = Gathered.empty(output.vocab_size)
+        self._joined = self._join()
 
     def save(self, gathered: Gathered) -> None:
-        save_tensors(gathered.to_tensors(), self._part)
+        """Add to the record. If that fails, the next save makes up for it."""
+        self._unsaved += gathered
+        # The folder may have been moved away, like a log, with all that was saved before.
+        manifest = self._folder / _MANIFEST
+        if not (manifest.exists() and os.path.samestat(manifest.stat(), self._joined)):
+            self._joined = self._join()
+        total = (self._saved if self._part.exists() else self._nothing) + self._unsaved
+        save_tensors(total.to_tensors(), self._part)
+        self._saved, self._unsaved = total, self._nothing
+
+    def _join(self) -> os.stat_result:
+        """Begin the record, or check that it is this drafter's."""
+        folder, output = self._folder, self._output
+        if (folder / _MANIFEST).exists():
+            theirs, head = _open(folder)
+            if (
+                theirs.models.algorithm != self._about.models.algorithm
+                or differ(theirs.draft_marks, self._about.draft_marks)
+                or not Fingerprint.of(head.weight).matches(Fingerprint.of(output.weight))
+            ):
+                raise RdkError(f"{folder} holds the record of another drafter: name a new folder")
+        else:
+            # The engine's weights may exist nowhere else in this form, and fitting needs them.
+            rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
+            save_tensors({"weight": output.weight, **rows}, folder / _HEAD)
+            write_json(self._about, folder / _MANIFEST)
+        return (folder / _MANIFEST).stat()
 
 
 def read_record(folder: Path) -> Record:
-    manifest, output = _open(folder)
-    parts = sorted(folder.glob("part-*.safetensors"))
-    if not parts:
+    about, output = _open(folder)
+    gathered = Gathered.empty(output.vocab_size)
+    for part in sorted(folder.glob("part-*.safetensors")):
+        try:
+            gathered += Gathered.from_tensors(load_tensors(part))
+        except (KeyError, RuntimeError) as error:
+            raise RdkError(f"{part} is damaged, or belongs to another record") from error
+    if not (gathered.fit.drafter.count or gathered.rest.drafter.count):
         raise RdkError(f"{folder} has no traffic in it yet: a server saves when it is next idle")
-    gathered = (Gathered.from_tensors(load_tensors(part)) for part in parts)
-    return Record(manifest["models"], output, sum(gathered, Gathered.empty(output.vocab_size)))
+    return Record(about, output, gathered)
 
 
-def _open(folder: Path) -> tuple[dict[str, Any], OutputLayer]:
+def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
     if not (folder / _MANIFEST).is_file():
         raise RdkError(f"{folder} is not a record: it has no {_MANIFEST}")
-    head = load_tensors(folder / _HEAD)
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        newer = manifest["format"] > FORMAT
-        output = OutputLayer(
-            head["weight"],
-            manifest["vocab_size"],
-            head.get("token_ids"),
-            Shaping(**manifest["shaping"]),
-        )
-    except (ValueError, KeyError, TypeError) as error:
-        raise RdkError(f"{folder} is a damaged record: {first_line(error)}") from error
-    if newer:
-        raise RdkError(f"{folder} is a record of format {manifest['format']}: upgrade rdk-draft")
-    return manifest, output
+    about, head = read_json(folder / _MANIFEST, RecordManifest), load_tensors(folder / _HEAD)
+    if "weight" not in head:
+        raise RdkError(f"{folder / _HEAD} is damaged: it has no weight")
+    return about, OutputLayer(
+        head["weight"], about.vocab_size, head.get("token_ids"), about.shaping
+    )

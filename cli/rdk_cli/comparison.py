@@ -12,6 +12,10 @@ def check_report_path(report: Path | None) -> None:
         report.is_dir() or (report.exists() and report.suffix.lower() not in (".html", ".htm"))
     ):
         raise rdk.RdkError(f"will not overwrite {report} with a report: name an .html file")
+    if report:
+        from rdk.files import check_writable
+
+        check_writable(report)
 
 
 def present(comparison: "rdk.Comparison", as_json: bool, report: Path | None) -> None:

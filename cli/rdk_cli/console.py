@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import time
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rdk import RdkError, RdkWarning
+from rdk.errors import first_line
 from rdk.printing import printable
 from rdk.progress import Progress
 
@@ -57,8 +59,19 @@ def reporting() -> Iterator[None]:
         warnings.showwarning = lambda message, *details, **more: shown(str(message))
         try:
             yield
-        except (RdkError, OSError) as error:
-            err.print(printable(f"error: {error}"), style="red")
+        except BrokenPipeError:  # whoever read the output has stopped
+            raise
+        except (RdkError, OSError, MemoryError, RuntimeError) as error:
+            # torch reports that memory ran out as a RuntimeError, in each device's own words.
+            no_memory = re.search(
+                "out of memory|allocate memory|ALLOC_FAILED|bad_alloc", str(error)
+            )
+            if isinstance(error, RuntimeError) and not no_memory:
+                raise
+            cause: object = error
+            if isinstance(error, MemoryError | RuntimeError):
+                cause = f"out of memory: {first_line(error)}"
+            err.print(printable(f"error: {cause}"), style="red")
             raise typer.Exit(1) from error
 
 

@@ -1,46 +1,39 @@
-"""The command's entry point. Nothing imported from here may import torch."""
+"""The entry point. It imports next to nothing, so that even an early Ctrl-C ends quietly."""
 
 import os
+import signal
 import sys
-from collections.abc import Callable
-from typing import Annotated
-
-import typer
-
-import rdk
-from rdk.memory import reuse_freed_memory
-from rdk_cli import bench, bundles, drafting, maps
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Bundles": [bundles.build, bundles.count, bundles.merge, bundles.show],
-    "Files for engines": [maps.map_, maps.probs, maps.convert, maps.check],
-    "Measuring": [drafting.generate, drafting.compare],
-}
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-app.command(rich_help_panel="Measuring", context_settings=bench.PASSING_ON)(bench.bench)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(rdk.__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Reduced draft vocabularies and fast draft heads for speculative decoding."""
 
 
 def main() -> None:
+    stopped: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        stopped.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    try:
+        _run()
+    except BaseException:
+        if not stopped:
+            raise
+        # Whatever it became on its way up: an import that is cut short fails in many ways.
+        sys.exit(128 + stopped[0])
+
+
+def _run() -> None:
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed by the shell
+            setattr(sys, name, stream := open(os.devnull, "w"))  # noqa: SIM115
+        stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+    from rdk.memory import reuse_freed_memory
+    from rdk_cli.app import app
+
     reuse_freed_memory()
     app()

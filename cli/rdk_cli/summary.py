@@ -1,7 +1,6 @@
 """What a bundle holds, what it measured, and how to serve with it."""
 
 import os
-import shlex
 from typing import Any
 
 import rdk
@@ -11,7 +10,8 @@ _MAPS = {"freq": "by frequency", "var": "by variance", "blend": "recommended"}
 
 
 def summarise(bundle: "rdk.Bundle", *, details: bool = False) -> None:
-    from rdk.bundle import MAPS, PROBS, VARIANCE
+    from rdk.bundle import MAPS, PROBS, VARIANCE, verify
+    from rdk.sglang.launch import serve_line
 
     if os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0":
         return
@@ -30,14 +30,11 @@ def summarise(bundle: "rdk.Bundle", *, details: bool = False) -> None:
     ]:
         say(f"{', '.join(missing)} need the target's probabilities: `rdk build MODEL` makes them.")
 
+    verify(bundle)
     if manifest["sketch"]:
-        say("\nServe with the sketch head:")
-        head = ["--speculative-rdk-head", str(bundle.path.resolve())]
-        say(_serve(models["target"], models["algorithm"], models["draft"], head))
+        say(f"\nServe with the sketch head:\n  {serve_line(bundle)}")
     else:
-        token_map = bundle.path.resolve() / MAPS["blend" if results else "freq"]
-        say("\nServe with the map and your EAGLE drafter:")
-        say(_serve(models["target"], "EAGLE", "DRAFT", ["--speculative-token-map", str(token_map)]))
+        say(f"\nServe with the map and your EAGLE drafter:\n  {serve_line(bundle)}")
         say("\nFor the sketch head, which still drafts rare tokens, run `rdk build` with --draft.")
 
 
@@ -70,11 +67,3 @@ def _rows(manifest: dict[str, Any]) -> list[list[str]]:
         ]
         for name, row in heads.items()
     ]
-
-
-def _serve(target: str, algorithm: str, draft: str, head: list[str]) -> str:
-    from rdk.decoding.tree import TreeShape
-
-    drafter = ["--speculative-algorithm", algorithm, "--speculative-draft-model-path", draft]
-    shape = TreeShape.usual_for(algorithm).server_args()
-    return "  " + shlex.join(["sglang", "serve", "--model-path", target, *drafter, *shape, *head])

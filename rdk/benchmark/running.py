@@ -12,7 +12,6 @@ import torch
 from rdk.benchmark.workload import Request, Workload, make_requests
 from rdk.bundle import MAPS, PROBS, Bundle, open_bundle, vocabulary_of
 from rdk.corpus.encoding import Encoder
-from rdk.decoding.tree import TreeShape
 from rdk.errors import RdkError
 from rdk.evaluation.comparing import coverage_curves
 from rdk.evaluation.results import Comparison, Row, fill_figures
@@ -20,6 +19,7 @@ from rdk.evaluation.scoring import Sums
 from rdk.files import StrPath
 from rdk.models.loading import load_tokenizer
 from rdk.sglang.job import Batch, current_spelling, run_job
+from rdk.sglang.launch import model_flags
 
 _HEAD_FLAGS = ("--speculative-token-map", "--speculative-weaker-drafter-probs", "--speculative-rdk")
 
@@ -87,6 +87,9 @@ def ablate(
     for row, head_flags in runs:
         on_log(f"RDK: running {row.label}")
         try:
+            for name in opened.about.files:  # stock SGLang would take a damaged file
+                if str(opened.path / name) in head_flags:
+                    opened.file(name)
             result = _run([*flags, *head_flags], workload, requests, source, on_log)
         except RdkError as error:
             row.error = str(error)
@@ -144,19 +147,9 @@ def _known(server_args: Sequence[str]) -> argparse.Namespace:
 
 
 def _usual_flags(bundle: Bundle, given: Sequence[str]) -> list[str]:
-    models = bundle.manifest["models"]
-    flags = ["--model-path", models["target"]]
-    if models["draft"]:
-        flags += [
-            "--speculative-algorithm",
-            models["algorithm"],
-            "--speculative-draft-model-path",
-            models["draft"],
-        ]
-        flags += TreeShape.usual_for(models["algorithm"]).server_args()
-    elif not _known(given).speculative_algorithm:
+    if not (bundle.about.models.draft or _known(given).speculative_algorithm):
         raise RdkError(f"{bundle.path} names no drafter: give SGLang's --speculative flags for one")
-    return flags
+    return model_flags(bundle.about)
 
 
 def _runs(bundle: Bundle, server: argparse.Namespace) -> list[tuple[Row, list[str]]]:
@@ -167,18 +160,22 @@ def _runs(bundle: Bundle, server: argparse.Namespace) -> list[tuple[Row, list[st
     stock = server.speculative_algorithm in ("EAGLE", "NEXTN") and server.tp_size in (None, "1")
     pruned = [] if stock else ["--speculative-rdk-method", "pruned"]
     probs = ["--speculative-weaker-drafter-probs", str(bundle.path / PROBS)]
-    maps = {by: ["--speculative-token-map", str(bundle.path / MAPS[by])] for by in ("freq", "var")}
-    if server.speculative_algorithm == "EAGLE3":  # its head belongs to its own d2t
-        maps = {}
-    return [
-        (Row("full", None, whole, cost.get("full")), []),
-        *((Row("pruned", by, size, cost.get(by)), flags + pruned) for by, flags in maps.items()),
-        *((Row("prior", by, size, cost.get("full")), flags + probs) for by, flags in maps.items()),
-        (
-            Row("sketch", None, whole, cost.get("sketch")),
-            ["--speculative-rdk-head", str(bundle.path)],
-        ),
-    ]
+    files = bundle.about.files
+    maps = {
+        by: ["--speculative-token-map", str(bundle.path / MAPS[by])]
+        for by in ("freq", "var")
+        if MAPS[by] in files and server.speculative_algorithm != "EAGLE3"  # it has its own d2t
+    }
+    runs: list[tuple[Row, list[str]]] = [(Row("full", None, whole, cost.get("full")), [])]
+    runs += [(Row("pruned", by, size, cost.get(by)), flags + pruned) for by, flags in maps.items()]
+    if PROBS in files:
+        runs += [
+            (Row("prior", by, size, cost.get("full")), flags + probs) for by, flags in maps.items()
+        ]
+    if bundle.about.sketch:
+        head = ["--speculative-rdk-head", str(bundle.path)]
+        runs.append((Row("sketch", None, whole, cost.get("sketch")), head))
+    return runs
 
 
 def _requests(server_args: Sequence[str], workload: Workload) -> tuple[list[Request], str]:

@@ -70,6 +70,17 @@ class Encoder:
         text = self._render(messages[: roles.index("user") + 1], document, ask=True)
         return self.encode([text])[0]
 
+    def prompts(self, documents: Iterable[Document], reader: Reader) -> list[list[int]]:
+        prompts = []
+        for document in documents:
+            try:
+                prompts.append(self.prompt(document))
+            except RdkError as error:
+                reader.faults.report(error)
+        if not prompts:
+            raise RdkError(f"every prompt of a source is bad, as {reader.faults.first}")
+        return prompts
+
     def spans(self, stream: Stream, reader: Reader) -> Iterator[Span]:
         for document in stream.documents:
             try:

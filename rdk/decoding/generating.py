@@ -17,6 +17,7 @@ from rdk.files import StrPath
 from rdk.heads.loading import head_class, make_head
 from rdk.logits import Sampling
 from rdk.models.drafter import SmallDrafter
+from rdk.models.identity import differ, marks_of
 from rdk.models.loading import Loading
 from rdk.models.pair import Pair, load_pair
 
@@ -102,18 +103,23 @@ def load_decoder(
     bundle: Bundle, tree: TreeShape | str | None, sampling: Sampling | None, options: Loading
 ) -> tuple[Pair, Decoder]:
     """The models that the bundle names, checked against it."""
-    models = bundle.manifest["models"]
-    shape = TreeShape.parse(tree, models["algorithm"] or "STANDALONE")
-    if models["draft"] is None:
-        message = f"{bundle.path} was built with no --draft, so the target drafts for itself"
-        warnings.warn(message, RdkWarning, stacklevel=3)
-    pair = load_pair(models["target"], models["draft"], options)
-    origin_of(bundle).check(bundle.path, f"{models['target']} as it is now", pair.vocabulary)
-    drafter = pair.drafter or SmallDrafter(pair.target)
-    if models["algorithm"] not in (None, drafter.algorithm):
+    models = bundle.about.models
+    shape = TreeShape.parse(tree or bundle.about.serving.tree, models.algorithm or "STANDALONE")
+    if models.algorithm == "NEXTN":
         raise RdkError(
             f"only SGLang can run the drafter of {bundle.path}: use `rdk bench --ablate`"
         )
+    if models.draft is None:
+        message = f"{bundle.path} was built with no --draft, so the target drafts for itself"
+        warnings.warn(message, RdkWarning, stacklevel=3)
+    pair = load_pair(models.target, models.draft, options)
+    origin_of(bundle).check(bundle.path, f"{models.target} as it is now", pair.vocabulary)
+    if models.draft and differ(bundle.about.draft_marks, marks_of(models.draft)):
+        message = f"{models.draft} has changed since {bundle.path} was built: run `rdk build` again"
+        warnings.warn(message, RdkWarning, stacklevel=3)
+    drafter = pair.drafter or SmallDrafter(pair.target)
+    if models.algorithm not in (None, drafter.algorithm):
+        raise RdkError(f"{bundle.path} is for {models.algorithm} drafting, not {drafter.algorithm}")
     return pair, Decoder(
         pair.target, drafter, shape, sampling or Sampling(), pair.vocabulary.stop_ids
     )

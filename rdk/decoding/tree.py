@@ -9,6 +9,8 @@ from torch import Tensor
 
 from rdk.errors import RdkError
 
+MAX_STEPS, MAX_TOKENS = 64, 1024
+
 
 @dataclass(frozen=True)
 class TreeShape:
@@ -21,6 +23,11 @@ class TreeShape:
     def __post_init__(self) -> None:
         if min(self.steps, self.topk, self.tokens - 1) < 1:
             raise RdkError(f"a draft needs at least 1 step, top-k 1 and 2 tokens, not {self}")
+        if max(self.steps, self.topk) > MAX_STEPS or self.tokens > MAX_TOKENS:
+            raise RdkError(
+                f"the shape {self} is too large: a draft has at most {MAX_STEPS} steps, top-k "
+                f"{MAX_STEPS} and {MAX_TOKENS:,} tokens"
+            )
         most = 1 + self.topk + (self.steps - 1) * self.topk**2
         if self.tokens > most or (self.topk == 1 and self.tokens != most):
             limit = "exactly" if self.topk == 1 else "at most"
@@ -37,7 +44,7 @@ class TreeShape:
     def parse(shape: "TreeShape | str | None", algorithm: str) -> "TreeShape":
         if shape is None:
             return TreeShape.usual_for(algorithm)
-        if not (numbers := re.fullmatch(r"(\d+)[/, ]+(\d+)[/, ]+(\d+)", str(shape).strip())):
+        if not (numbers := re.fullmatch(r"[/, ]+".join([r"(\d{1,18})"] * 3), str(shape).strip())):
             raise RdkError(f"a draft's shape is STEPS/TOPK/TOKENS, such as 5/8/64, not {shape!r}")
         return TreeShape(*map(int, numbers.groups()))
 

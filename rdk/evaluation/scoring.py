@@ -36,12 +36,12 @@ class Scorer:
     def score(self, index: int, hidden: Tensor, p: Tensor, best: Tensor, decoder: Decoder) -> None:
         """At [N, d'] drafter states, where the target has the distribution p and the top `best`."""
         q = decoder.sampling.draft_probs(self.head.probs(hidden))
-        own = q.gather(1, best[:, None])
-        above = q.clone().gt_(own).sum(1).where(own[:, 0] > 0, RECALL_AT)  # floats sum fastest
-        agrees = above == 0
+        # The token that would be drafted, and no other: 16-bit logits often tie for the top.
+        agrees = self.head.topk(hidden, 1)[1][:, 0] == best
+        likely, ids = q.topk(min(RECALL_AT, q.shape[1]))
         figures = {
             "agreement": agrees,
-            "recall": above < RECALL_AT,
+            "recall": agrees | ((ids == best[:, None]) & (likely > 0)).any(1),
             "cold_mass": q @ self.cold,
             "target_cold_mass": p @ self.cold,
             "overlap": torch.minimum(p, q).sum(1),
@@ -66,8 +66,10 @@ class Scorer:
 
 def score_trace(scorers: list[Scorer], index: int, trace: Trace, decoder: Decoder) -> None:
     rows = 32 if trace.target.is_cpu else 512
-    for target, drafter in zip(trace.target.split(rows), trace.drafter.split(rows), strict=True):
+    parts = (x.split(rows) for x in (trace.target, trace.drafter, trace.answer))
+    for target, drafter, answer in zip(*parts, strict=True):
         logits = decoder.target.logits(target)
-        p, best = decoder.sampling.target_probs(logits), logits.argmax(1)
+        p = decoder.sampling.target_probs(logits)
+        best = answer if decoder.sampling.greedy else logits.argmax(1)
         for scorer in scorers:
             scorer.score(index, drafter, p, best, decoder)

@@ -9,6 +9,7 @@ from torch import Tensor
 from rdk.heads.base import Head, spread
 from rdk.heads.materials import Materials
 from rdk.heads.pruned import HotRowsHead
+from rdk.logits import Shaping
 from rdk.stats.covariance import Covariances
 from rdk.stats.sample import Sample
 
@@ -77,7 +78,7 @@ class LinearAffinityHead(HotRowsHead):
 
 
 def choose_temperature(
-    weight: Tensor, hot: Tensor, covariances: Covariances, held_out: Sample
+    weight: Tensor, shaping: Shaping, hot: Tensor, covariances: Covariances, held_out: Sample
 ) -> float:
     """The one whose drafts overlap most with the target's top tokens."""
     columns = (
@@ -87,6 +88,7 @@ def choose_temperature(
 
     def overlap(temperature: float) -> float:
         head = AffinityHead(weight, hot, covariances, temperature)
+        head.shaping = shaping
         return sum(
             float(head.probs(hidden).gather(1, ids.long()).minimum(probs).sum())
             for hidden, ids, probs in batches

@@ -45,8 +45,7 @@ class Head(ABC):
 
     def best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The top k of `distribution`."""
-        probs, ids = self.distribution(hidden).topk(k)
-        return probs, ids
+        return top(self.distribution(hidden), k)
 
     def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
         """float32 [M, K] for [K, d] rows of the weight, with the drafter's scale and soft cap."""
@@ -69,6 +68,12 @@ class Head(ABC):
         if hidden.device != self.weight.device:
             raise RdkError(f"the states are on {hidden.device}, the head on {self.weight.device}")
         return hidden.detach().reshape(-1, self.dim).to(self.weight.dtype)
+
+
+def top(probs: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As in an engine, a tie for the one best token goes to the first."""
+    values, columns = probs.max(1, keepdim=True) if k == 1 else probs.topk(k)
+    return values, columns
 
 
 def spread(values: Tensor, ids: Tensor, size: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import inspect
 import runpy
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rdk.bundle import SKETCH, Bundle, open_bundle, vocabulary_of
-from rdk.errors import RdkError
+from rdk.errors import RdkError, RdkWarning
 from rdk.files import StrPath, load_tensors, require_file
 from rdk.heads.affinity import AffinityHead, LinearAffinityHead
 from rdk.heads.base import Head
@@ -48,7 +49,7 @@ def load_head(
         raise RdkError(f"a head's weight is a V × d matrix, not of shape {list(weight.shape)}")
     size = vocabulary_of(opened).size
     token_ids = (
-        load_tensors(opened.path / SKETCH).get("token_ids") if opened.manifest["sketch"] else None
+        load_tensors(opened.file(SKETCH)).get("token_ids") if opened.manifest["sketch"] else None
     )
     if len(weight) != (rows := size if token_ids is None else len(token_ids)):
         raise RdkError(f"{opened.path} is for a head of {rows:,} rows, not {len(weight):,}")
@@ -58,6 +59,9 @@ def load_head(
         if token_map is None
         else checked_ids(torch.as_tensor(token_map), size, "the token map")
     )
+    if hot is not None and name in HEADS and not HEADS[name].uses_map:
+        message = f"the {name} head takes no token map, so the one given is not used"
+        warnings.warn(message, RdkWarning, stacklevel=2)
     return make_head(head_class(name), output, opened, hot)
 
 

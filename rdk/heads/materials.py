@@ -33,7 +33,7 @@ class Materials:
         """int64 [K]: the token map."""
         if self.token_map is not None:
             return self.token_map
-        return load_map(self.bundle.path / MAPS["blend"], len(self.weight))
+        return load_map(self.bundle.file(MAPS["blend"]), len(self.weight))
 
     @property
     def weaker(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head, spread
+from rdk.heads.base import Head, spread, top
 from rdk.heads.materials import Materials
 
 
@@ -36,5 +36,5 @@ class PrunedHead(HotRowsHead):
     def best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if k > len(self.hot):
             return super().best(hidden, k)
-        probs, columns = self.hot_probs(hidden).topk(k)
+        probs, columns = top(self.hot_probs(hidden), k)
         return probs, self.hot[columns]

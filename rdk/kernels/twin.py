@@ -7,8 +7,6 @@ from torch import Tensor
 from rdk.kernels.linear import linear
 from rdk.kernels.operands import EXCLUDED, PICKS, Operands, unpack
 
-_ROWS = 64  # at a time, which bounds the [rows, V] scores and the gathered rows
-
 
 class TorchStep:
     def __init__(self, operands: Operands) -> None:
@@ -25,7 +23,8 @@ class TorchStep:
 
         A slice with too few tokens to pick from leaves logits of -inf.
         """
-        logits, ids = zip(*map(self._score, hidden.split(_ROWS)), strict=True)
+        rows = 64 if hidden.is_cpu else 256  # bounds the [rows, V] scores and the gathered rows
+        logits, ids = zip(*map(self._score, hidden.split(rows)), strict=True)
         return torch.cat(logits), torch.cat(ids)
 
     def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:

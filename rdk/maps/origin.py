@@ -1,13 +1,14 @@
 """Which tokenizer a file was made for. Bare ids cannot tell, so a small file beside them does."""
 
-import hashlib
 import json
+import warnings
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rdk.errors import RdkError
-from rdk.files import save_bytes
+from rdk.errors import RdkError, RdkWarning
+from rdk.files import file_digest, save_bytes
+from rdk.manifest import Manifest, read_json
 from rdk.models.vocabulary import Vocabulary
 
 SUFFIX = ".rdk.json"
@@ -33,26 +34,24 @@ def save_origin(origin: Origin | None, file: Path) -> None:
 
 
 def read_origin(file: Path) -> Origin | None:
-    """From the file beside it or its bundle's manifest, if they describe it as it is now."""
+    """From the file beside it or its bundle's manifest. Refuses a bundle's file that changed."""
     if file.is_dir():
         file /= "d2t.npy"
     with suppress(OSError, ValueError, KeyError, TypeError):
         noted = json.loads(_beside(file).read_bytes())
         if noted["sha256"] == file_digest(file):
             return Origin(noted["model"], noted["tokenizer"], noted["vocab_size"])
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        manifest = json.loads((file.parent / "manifest.json").read_bytes())
-        if manifest["files"][file.name] == file_digest(file):
-            vocabulary = manifest["vocabulary"]
-            return Origin(
-                manifest["models"]["target"], vocabulary["fingerprint"], vocabulary["size"]
-            )
-    return None
-
-
-def file_digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+        message = f"{file} is damaged or was replaced: it is not what {_beside(file)} describes"
+        warnings.warn(message, RdkWarning, stacklevel=2)
+    try:
+        manifest = read_json(file.parent / "manifest.json", Manifest)
+    except (OSError, RdkError):  # it lies in no bundle
+        return None
+    if file.name not in manifest.files or not file.is_file():
+        return None
+    if file_digest(file) != manifest.files[file.name]:
+        raise RdkError(f"{file} is truncated or damaged, or was changed after it was built")
+    return Origin(manifest.models.target, manifest.vocabulary.fingerprint, manifest.vocabulary.size)
 
 
 def _beside(file: Path) -> Path:

@@ -26,8 +26,7 @@ def scores(statistics: Statistics, by: str) -> Tensor:
     if by == "blend":
         # BPE ids are roughly in order of frequency over far more text than a calibration sees.
         zipf = 1 / (torch.arange(len(statistics.counts), dtype=torch.float64) + 256)
-        seen = target.mean * target.count if target.count else statistics.counts
-        return seen + _PRIOR_TOKENS * zipf / zipf.sum()
+        return statistics.expected_counts + _PRIOR_TOKENS * zipf / zipf.sum()
     if by not in RANKINGS:
         raise RdkError(f"unknown ranking {by!r}: choose from {', '.join(RANKINGS)}")
     if not target.count:

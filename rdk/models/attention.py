@@ -8,11 +8,19 @@ from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+# cuDNN plans anew for each length, and the length changes at every step.
+without_cudnn = sdpa_kernel(
+    [
+        getattr(SDPBackend, name)
+        for name in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH", "OVERRIDEABLE")
+    ]
+)
 _NAME = "rdk_grouped_sdpa"
 
 

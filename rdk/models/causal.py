@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rdk.errors import RdkError
 from rdk.logits import Shaping
+from rdk.models.attention import without_cudnn
 from rdk.models.loading import Loading, load_causal_lm
 
 
@@ -51,6 +52,7 @@ class CausalLM:
         self.taps: Sequence[int] = ()  # the layers whose inputs are the features
         self._check_split()
 
+    @without_cudnn
     def forward(self, ids: Tensor, **inputs: Any) -> States:
         """[B, T] ids, and whatever else the transformers model takes."""
         with self._tapped() as inner:

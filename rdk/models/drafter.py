@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rdk.logits import Shaping
+from rdk.manifest import Algorithm
 from rdk.models.causal import CausalLM, States
 
 DEPTHS = 5  # of drafting, at which a head is fitted
@@ -24,7 +25,7 @@ class OutputLayer:
 
 
 class Drafter(ABC):
-    algorithm: str  # SGLang's --speculative-algorithm
+    algorithm: Algorithm  # SGLang's --speculative-algorithm
     output: OutputLayer
     body: nn.Module  # what a draft step runs before the head
 

@@ -11,6 +11,8 @@ from transformers import AutoConfig, AutoModel, DynamicCache
 from rdk.errors import RdkError
 from rdk.kernels import linear
 from rdk.logits import Shaping
+from rdk.manifest import Algorithm
+from rdk.models.attention import without_cudnn
 from rdk.models.causal import CausalLM, States
 from rdk.models.drafter import DEPTHS, Drafter, OutputLayer
 
@@ -43,7 +45,7 @@ class EagleDrafter(Drafter):
     """Borrows the target's embedding, as SGLang does, whatever the checkpoint holds."""
 
     def __init__(
-        self, network: nn.Module, target: CausalLM, output: OutputLayer, algorithm: str
+        self, network: nn.Module, target: CausalLM, output: OutputLayer, algorithm: Algorithm
     ) -> None:
         # Parameters only: rounding the rotary frequencies would shift every position.
         for parameter in network.to(target.device).parameters():
@@ -62,6 +64,7 @@ class EagleDrafter(Drafter):
             states[:, :depth] = torch.nan
         return [hidden[:, row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
+    @without_cudnn
     def step(
         self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
     ) -> States:
@@ -69,6 +72,7 @@ class EagleDrafter(Drafter):
         return states
 
 
+@without_cudnn
 def unroll(network: nn.Module, embedded: Tensor, features: Tensor, depths: int) -> Tensor:
     """Draft a chain from every position at once: [B, T, d] to [depths, B, T, d].
 

@@ -71,6 +71,8 @@ def cache_tokens(lm: CausalLM) -> int:
         # Not the free memory, which varies: a resumed run must make the same batches.
         held = sum(p.nbytes for p in lm.model.parameters() if p.device == lm.device)
         room = (torch.cuda.get_device_properties(lm.device).total_memory - held) // 4
+        # A small model's step is bound by launches, so one wide batch costs no more than a narrow.
+        return min(int(room // per_token), 1 << 20)
     return min(int(room // per_token), 1 << 17)
 
 

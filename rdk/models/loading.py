@@ -10,7 +10,13 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+)
 
 from rdk.errors import RdkError, first_line
 from rdk.kernels import linear
@@ -72,8 +78,27 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def load_config(name: str, trust_remote_code: bool = False) -> Any:
+    """Of a model type that only an engine knows, the fields of config.json as they stand."""
     with loading("config", name):
-        return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+        fields = PreTrainedConfig.get_config_dict(name)[0]
+        if not fields or fields.get("model_type") in CONFIG_MAPPING or "auto_map" in fields:
+            return AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code)
+        text = fields | (fields.get("text_config") or {})
+        kept = ("vocab_size", "eos_token_id", "max_position_embeddings", "dtype", "torch_dtype")
+        if "vocab_size" not in text:
+            raise RdkError(f"the config.json of {name} gives no vocab_size")
+        return PreTrainedConfig(**{key: text[key] for key in kept if key in text})
+
+
+def own_dtype(name: str, trust_remote_code: bool) -> str:
+    """The dtype in which an engine runs the model by default."""
+    config = load_config(name, trust_remote_code)
+    dtype = config.get_text_config().dtype or config.dtype
+    # Engines run float32 checkpoints in 16 bits, and Gemma overflows in float16.
+    is_bfloat16 = dtype == torch.bfloat16 or (
+        dtype != torch.float16 and "gemma" in config.model_type
+    )
+    return "bfloat16" if is_bfloat16 else "float16"
 
 
 def load_tokenizer(name: str, trust_remote_code: bool = False) -> Any:

@@ -17,7 +17,6 @@ _ALGORITHMS = ("EAGLE", "EAGLE3", "NEXTN", "STANDALONE")
 # Each takes the draft step, or the head's weights, out of our reach.
 _REFUSED = (
     "enable_nvidia_megakernel",
-    "enable_multi_layer_eagle",
     "enable_dp_attention",
     "enable_dp_lm_head",
 )
@@ -89,9 +88,23 @@ def check_version(version: str) -> None:
 
 def check(flags: Flags, server: Any) -> None:
     """`server` is SGLang's resolved arguments."""
-    if (algorithm := server.speculative_algorithm) not in _ALGORITHMS:
+    if (algorithm := server.speculative_algorithm) == "FROZEN_KV_MTP":
+        raise RdkError(
+            "RDK does not support Gemma 4's drafters yet: SGLang runs them as FROZEN_KV_MTP"
+        )
+    if algorithm not in _ALGORITHMS:
         raise RdkError(
             f"RDK's flags need --speculative-algorithm {', '.join(_ALGORITHMS)}; not {algorithm}"
+        )
+    if getattr(server, "enable_multi_layer_eagle", False):
+        raise RdkError(
+            "RDK does not support multi-layer EAGLE yet, which SGLang turns on by itself for "
+            "models with several MTP layers, such as MiMo-V2"
+        )
+    if getattr(server, "disaggregation_mode", "null") != "null":
+        raise RdkError(
+            "RDK's heads do not run under PD disaggregation: neither side can tell whether the "
+            "other numbers its drafts in the same way"
         )
     if server.pp_size > 1:
         raise RdkError("RDK's heads do not run with pipeline parallelism")
@@ -109,7 +122,7 @@ def check(flags: Flags, server: Any) -> None:
 
 
 def _check_head(flags: Flags, method: str, server: Any) -> None:
-    from rdk.bundle import open_bundle, origin_of
+    from rdk.bundle import SKETCH, open_bundle, origin_of
     from rdk.heads.loading import head_class
     from rdk.workflows.checking import check as check_file
     from rdk.workflows.checking import read_model
@@ -126,21 +139,23 @@ def _check_head(flags: Flags, method: str, server: Any) -> None:
     if folder is not None:
         bundle, model = open_bundle(folder), server.model_path
         origin_of(bundle).check(folder, model, read_model(model, server.trust_remote_code)[1])
-        built_for = bundle.manifest["models"]["algorithm"]
+        built_for, algorithm = bundle.about.models.algorithm, server.speculative_algorithm
         if method == "sketch" and built_for is None:
             raise RdkError(f"{folder} has no sketch head: run `rdk build` with --draft")
-        if method == "sketch" and built_for != server.speculative_algorithm.replace(
+        if method == "sketch" and str(built_for).replace("NEXTN", "EAGLE") != algorithm.replace(
             "NEXTN", "EAGLE"
         ):
-            raise RdkError(
-                f"{folder} was built for {built_for} drafting, not {server.speculative_algorithm}"
-            )
+            raise RdkError(f"{folder} was built for {built_for} drafting, not {algorithm}")
+        if method == "sketch":
+            bundle.file(SKETCH)
 
-    for file in (local_map(token_map) if token_map else None, probs):
-        if file is not None:
+    for kind, file in (("token map", token_map and local_map(token_map)), ("probabilities", probs)):
+        if file:
             verdict = check_file(
                 file, server.model_path, trust_remote_code=server.trust_remote_code
             )
+            if verdict.kind != kind:
+                raise RdkError(f"{file} was given as the {kind}, but it holds the {verdict.kind}")
             for warning in verdict.warnings:
                 logger.warning("RDK: %s: %s", file, warning)
 

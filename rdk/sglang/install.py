@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from rdk.heads.fingerprint import Fingerprint
 from rdk.heads.loading import fitted_to, head_class, make_head
 from rdk.heads.sketch.sharded import ShardedSketchHead
 from rdk.heads.sketch.storage import load_sketch
-from rdk.maps.checks import load_map, load_probs
-from rdk.records import RecordWriter
+from rdk.manifest import Models
+from rdk.maps.checks import load_probs
+from rdk.maps.reading import read_map
+from rdk.models.identity import differ, marks_of
+from rdk.records import RecordManifest, RecordWriter
 from rdk.sglang.flags import Flags, local_map
 from rdk.sglang.internals import Server
 from rdk.stats.recorder import Recorder
@@ -50,14 +54,20 @@ def installing(flags: Flags, scheduler: Any) -> Iterator[None]:
 def _make_head(method: str, flags: Flags, server: Server) -> Head:
     folder, probs = flags.speculative_rdk_head, flags.speculative_weaker_drafter_probs
     bundle = None if folder is None else open_bundle(folder)
-    if method == "sketch" and bundle is not None and server.shard().gather:
-        return _sharded_sketch(bundle, server)
+    if method == "sketch" and bundle is not None:
+        if differ(bundle.about.draft_marks, marks_of(server.draft, server.draft_revision)):
+            raise RdkError(
+                f"{folder} was built for another drafter, {bundle.about.models.draft}: "
+                f"run `rdk build` for {server.draft}"
+            )
+        if server.shard().gather:
+            return _sharded_sketch(bundle, server)
     output = server.output_layer(whole=True)
     return make_head(
         head_class(method),
         output,
         bundle,
-        load_map(local_map(server.token_map), output.vocab_size) if server.token_map else None,
+        read_map(local_map(server.token_map), output.vocab_size).ids if server.token_map else None,
         None if probs is None else load_probs(Path(probs), output.vocab_size),
     )
 
@@ -79,8 +89,18 @@ def _start_recording(folder: Path, server: Server) -> None:
     output = server.output_layer(whole=True)  # every rank must take part in gathering it
     if not server.is_first_rank:
         return
-    models = {"target": model_reference(server.target), "draft": model_reference(server.draft)}
-    writer = RecordWriter(folder, output, models | {"algorithm": server.algorithm})
+    about = RecordManifest(
+        models=Models(
+            model_reference(server.target), model_reference(server.draft), server.algorithm
+        ),
+        serving=server.serving,
+        vocab_size=output.vocab_size,
+        shaping=output.shaping,
+        draft_marks=marks_of(server.draft, server.draft_revision),
+    )
+    # The writer may need the head again. Gathered from all ranks, it would crowd this one's card.
+    kept = replace(output, weight=output.weight.cpu()) if server.shard().gather else output
+    writer = RecordWriter(folder, kept, about)
     recorder = Recorder(output.weight, output.vocab_size)
     recording = Recording(recorder, writer.save, server.steps, server.topk)
     server.watch_drafts(recording.on_states, recording.on_cycle)

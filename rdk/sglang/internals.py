@@ -4,6 +4,9 @@
 """
 
 import asyncio
+import re
+import signal
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,35 +18,17 @@ from torch import Tensor
 from rdk.errors import RdkError
 from rdk.heads.base import Head
 from rdk.logits import Shaping
+from rdk.manifest import Algorithm, Serving
 from rdk.models.drafter import OutputLayer
 from rdk.models.eagle3 import row_ids
 from rdk.sglang.hooks import after, around
 from rdk.sglang.proposal import Proposal, accept_proposals
 
 _WORKERS = ("EagleDraftWorker", "StandaloneDraftWorker")
-_EAGLE_FAMILIES = ("Llama", "Qwen2", "Qwen3")
 _WEIGHT_UPDATES = (
     *(f"update_weights_from_{source}" for source in ("disk", "distributed", "tensor", "ipc")),
     "end_weight_update",
 )
-
-
-def adopt_eagle_draft(config: Any) -> None:
-    """Published EAGLE drafts often keep their target's architecture and tied embeddings."""
-    hf = config.hf_config
-    family = hf.architectures[0].removesuffix("Eagle").removesuffix("ForCausalLM")
-    is_eagle = hf.architectures[0].endswith("Eagle") or (
-        config.speculative_algorithm == "EAGLE" and hf.num_hidden_layers == 1
-    )
-    if config.is_draft_model and is_eagle and family in _EAGLE_FAMILIES:
-        hf.architectures[0] = f"{family}ForCausalLMEagle"
-        hf.tie_word_embeddings = False  # it gets the target's embedding and head, tied or not
-        if family == "Qwen3":
-            from sglang.srt.models.registry import ModelRegistry
-
-            from rdk.sglang.qwen3_eagle import Qwen3ForCausalLMEagle
-
-            ModelRegistry.models.setdefault(hf.architectures[0], Qwen3ForCausalLMEagle)
 
 
 def flush_if_alive(engine: Any) -> None:
@@ -66,11 +51,14 @@ class Server:
         spec, model = get_spec(), get_model()
         self._scheduler = scheduler
         self.token_map: str | None = spec.speculative_token_map
-        self.algorithm: str = spec.speculative_algorithm
+        self._algorithm: Algorithm = spec.speculative_algorithm
         self.target: str = model.model_path
         self.draft: str = spec.speculative_draft_model_path or model.model_path
         self.steps: int = spec.speculative_num_steps
         self.topk: int = spec.speculative_eagle_topk
+        self.draft_revision: str | None = spec.speculative_draft_model_revision
+        tree = f"{self.steps}/{self.topk}/{spec.speculative_num_draft_tokens}"
+        self.serving = Serving(tree, None, model.trust_remote_code)
         if getattr(model, "is_startup_weight_load_overlap", False):
             raise RdkError(
                 "RDK's heads need the weights before graph capture, not loaded beside it"
@@ -78,7 +66,6 @@ class Server:
 
     def prepare(self, *, own_head: bool, on_ready: Callable[[], None]) -> None:
         """`on_ready` is called when the drafter has its weights and no graph is captured yet."""
-        from sglang.srt.configs.model_config import ModelConfig
         from sglang.srt.speculative.eagle_worker_v2 import EagleDraftWorker
 
         def forget_map(_: None, worker: Any) -> None:
@@ -89,7 +76,6 @@ class Server:
                 raise RdkError(f"RDK does not run in {type(self._scheduler.draft_worker).__name__}")
             on_ready()
 
-        after(ModelConfig, "_config_draft_model", lambda _, config: adopt_eagle_draft(config))
         after(self._scheduler, "init_memory_pools", ready)
         if own_head:  # it gives the target's ids, so the worker must not prune rows or map ids
             EagleDraftWorker.init_token_map = lambda worker: forget_map(None, worker)
@@ -100,6 +86,12 @@ class Server:
         runtime = getattr(self._worker, "draft_runtime", None)
         if runtime is not getattr(type(self._worker), "draft_runtime", None):
             raise RdkError(f"SGLang's fused {type(runtime).__name__} would bypass RDK's head")
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """SGLang calls a model's own MTP layer EAGLE, once it has read its arguments."""
+        is_mtp = self.draft == self.target or re.search("MTP|NextN", type(self._model).__name__)
+        return "NEXTN" if self._algorithm == "EAGLE" and is_mtp else self._algorithm
 
     @property
     def is_first_rank(self) -> bool:
@@ -237,3 +229,15 @@ class Server:
         after(self._scheduler, "process_batch_result", processed)
         after(self._scheduler, "on_idle", lambda *_: on_idle())
         after(self._scheduler, "flush_cache", lambda *_, **__: on_flush())
+
+        def serving(original: Callable[[], None]) -> None:
+            # A signal to the whole group of processes would end this one with no word.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+            try:
+                original()
+            except (KeyboardInterrupt, SystemExit):  # after any other, the device may hang
+                on_flush()
+                raise
+            on_flush()
+
+        around(self._scheduler, "run_event_loop", serving)

@@ -4,10 +4,12 @@ import argparse
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from rdk.errors import RdkError
+from rdk.sglang.plugin import settling_drafts
 
 _BATCH_DONE = "RDK: batch done"
 _RENAMED = {
@@ -75,7 +78,7 @@ def _watch(
     done = 0
     with subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,  # see `_end_with_parent`
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -97,7 +100,15 @@ def _watch(
     return list(causes)
 
 
+def _end_with_parent(folder: Path) -> None:
+    """However the parent ends, kill -9 included, its end of this pipe closes."""
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
 def _main(folder: Path) -> None:
+    threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
     import sglang
     import torch
     from sglang.srt.plugins import load_plugins
@@ -108,7 +119,7 @@ def _main(folder: Path) -> None:
     parser = argparse.ArgumentParser("sglang", usage=argparse.SUPPRESS)
     ServerArgs.add_cli_args(parser)
     arguments = parser.parse_args(job["server_args"])
-    engine = sglang.Engine(server_args=ServerArgs.from_cli_args(arguments))
+    engine = sglang.Engine(server_args=settling_drafts(ServerArgs.from_cli_args(arguments)))
     results = []
     try:
         for batch in job["batches"]:

@@ -7,10 +7,11 @@ is given, and then stops the start-up: SGLang never serves without the head that
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from rdk.sglang import flags
+from rdk.sglang import drafts, flags
 from rdk.sglang.flags import Flags
 from rdk.sglang.hooks import around
 
@@ -27,6 +28,7 @@ def register() -> None:
         from sglang.srt.managers.scheduler import Scheduler
 
         around(ModelConfig, "_config_draft_model", _config_draft_model)
+        around(ModelConfig, "from_server_args", _from_server_args, static=True)
         around(Scheduler, "init_model_worker", _init_model_worker)
         around(ServerArgs, "check_server_args", _check_server_args)
         around(Engine, "shutdown", _shutdown)
@@ -40,6 +42,12 @@ def _carrying(server_args: Any, given: Flags) -> Any:
     if given:
         flags.check_version(version("sglang"))
         setattr(server_args, _ATTRIBUTE, given)
+    return server_args
+
+
+def settling_drafts(server_args: Any) -> Any:
+    """Have a published draft start with SGLang's own head too, as it does with ours."""
+    setattr(server_args, _ATTRIBUTE, _flags_of(server_args))
     return server_args
 
 
@@ -88,12 +96,19 @@ def _init_model_worker(original: Callable[..., None], scheduler: Any) -> None:
         original(scheduler)
 
 
+def _from_server_args(
+    original: Callable[..., Any], server_args: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not (kwargs.get("is_draft_model") and hasattr(server_args, _ATTRIBUTE)):
+        return original(server_args, *args, **kwargs)
+    return drafts.settled(partial(original, server_args, *args, **kwargs), original(server_args))
+
+
 def _config_draft_model(original: Callable[..., None], config: Any) -> None:
     original(config)
-    if config.is_draft_model and config.hf_config.model_type == "qwen3":
-        from rdk.sglang.internals import adopt_eagle_draft
-
-        adopt_eagle_draft(config)
+    if config.is_draft_model:
+        drafts.adopt(config)
+        drafts.stretch_context(config)
 
 
 def _shutdown(original: Callable[..., None], engine: Any) -> None:

@@ -8,8 +8,6 @@ from sglang.srt.models.qwen2_eagle import Qwen2ForCausalLMEagle
 from sglang.srt.models.qwen3 import Qwen3Attention
 from torch import Tensor
 
-from rdk.errors import RdkError
-
 
 class Qwen3ForCausalLMEagle(Qwen2ForCausalLMEagle):  # type: ignore[misc]
     """`fc` on [embedding, state], one layer without its input norm, and no last norm."""
@@ -31,17 +29,6 @@ class Qwen3ForCausalLMEagle(Qwen2ForCausalLMEagle):  # type: ignore[misc]
                 attention_bias=config.attention_bias,
                 prefix=f"{prefix}.model.layers.{index}.self_attn".lstrip("."),
             )
-        self.model.fc.bias.data.zero_()  # not every checkpoint has one
-        self._has_fc = False
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
-        unused = ("lm_head.", "norm.", "layers.0.input_layernorm.")
-        for name, weight in weights:
-            name = name.removeprefix("model.").replace("eagle_fc.", "fc.")
-            self._has_fc |= name == "fc.weight"
-            if not name.startswith(unused):
-                Qwen2ForCausalLM.load_weights(self, [(f"model.{name}", weight)])
-        if not self._has_fc:
-            raise RdkError(
-                "this Qwen3 draft has no fc or eagle_fc weight, so it is no EAGLE checkpoint"
-            )
+        Qwen2ForCausalLM.load_weights(self, [(f"model.{name}", weight) for name, weight in weights])

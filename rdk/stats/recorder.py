@@ -41,13 +41,14 @@ class Recorder:
         np.add.at(self._counts, [token for token in tokens if 0 <= token < len(self._counts)], 1)
         self.changed = True
 
-    def gathered(self) -> Gathered:
+    def take(self) -> Gathered:
+        """All that came since the last call."""
         self._update(False)
         self._update(True)
+        taken, counts = self._so_far, torch.from_numpy(self._counts)
+        self._so_far, self._counts = Gathered.empty(len(counts)), np.zeros_like(self._counts)
         self.changed = False
-        return replace(
-            self._so_far, fit=replace(self._so_far.fit, counts=torch.from_numpy(self._counts))
-        )
+        return replace(taken, fit=replace(taken.fit, counts=counts))
 
     def _update(self, held_out: bool) -> None:
         rows = self._staged[held_out][: self._filled[held_out]].nan_to_num(0, 0, 0)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from rdk.errors import RdkError
 from rdk.stats.gather import Gathered
 from rdk.stats.recorder import Recorder
 
@@ -25,7 +26,7 @@ class Recording:
         self.recorder, self._write, self._topk = recorder, write, topk
         # Graphs write here, and the host copies out the rows of real requests alone.
         self._tap = recorder.new_buffer(_WATCHED, 1 + (steps - 1) * topk)
-        self._turn = 0
+        self._turn, self._unsaved = 0, False
         self._saved_at = time.monotonic()
 
     def on_states(self, depth: int, states: Tensor) -> None:
@@ -41,12 +42,14 @@ class Recording:
         self.save(_BUSY_SECONDS)
 
     def save(self, interval: float) -> None:
-        if not self.recorder.changed or time.monotonic() - self._saved_at < interval:
+        due = self.recorder.changed or self._unsaved
+        if not due or time.monotonic() - self._saved_at < interval:
             return
+        self._unsaved = True  # until the write is known to be whole: a signal may cut it short
         self._saved_at = time.monotonic()
         torch.get_device_module(self._tap.device).synchronize()  # drafting has a stream of its own
         try:
-            self._write(self.recorder.gathered())
-        except OSError as error:  # a full disk must not take the server down
-            self.recorder.changed = True
+            self._write(self.recorder.take())
+            self._unsaved = False
+        except (OSError, RdkError) as error:  # a full disk must not take the server down
             logger.error("RDK could not save its record: %s", error)

@@ -24,18 +24,32 @@ class Statistics:
     drafter: Moments = field(default_factory=Moments.empty)  # of the drafter's states, [d, d]
     tops: Sample = field(default_factory=lambda: Sample(SAMPLED_POSITIONS))  # "ids" and "probs"
     shingles: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int32))
+    # [V]: the part of `counts` that the target never read, where it read some and not all.
+    unread: Tensor | None = None
 
     @staticmethod
     def empty(vocab_size: int) -> "Statistics":
         return Statistics(torch.zeros(vocab_size, dtype=torch.long))
 
+    @property
+    def expected_counts(self) -> Tensor:
+        """float64 [V]: by the target's probabilities where it read the text, else as counted."""
+        return self._unread_counts().double() + self.target.mean * self.target.count
+
+    def _unread_counts(self) -> Tensor:
+        if self.unread is not None:
+            return self.unread
+        return torch.zeros_like(self.counts) if self.target.count else self.counts
+
     def __add__(self, other: "Statistics") -> "Statistics":
+        target, unread = self.target + other.target, self._unread_counts() + other._unread_counts()
         return Statistics(
             self.counts + other.counts,
-            self.target + other.target,
+            target,
             self.drafter + other.drafter,
             self.tops + other.tops,
             shingles.union(self.shingles, other.shingles) if len(other.shingles) else self.shingles,
+            unread if target.count and unread.any() else None,
         )
 
     def to_tensors(self) -> dict[str, Tensor]:
@@ -45,6 +59,7 @@ class Statistics:
             **nest("target", self.target.to_tensors()),
             **nest("drafter", self.drafter.to_tensors()),
             **nest("tops", self.tops.columns),
+            **({} if self.unread is None else {"unread": self.unread}),
         }
 
     @classmethod
@@ -55,6 +70,7 @@ class Statistics:
             Moments.from_tensors(part("drafter", tensors)),
             Sample(SAMPLED_POSITIONS, part("tops", tensors)),
             tensors["shingles"],
+            tensors.get("unread"),
         )
 
 

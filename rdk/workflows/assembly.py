@@ -1,6 +1,5 @@
 """From gathered statistics to a bundle's files: maps, the sketch, and how well each drafts."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from rdk.heads.pruned import PrunedHead
 from rdk.heads.sketch.head import SketchHead
 from rdk.heads.sketch.storage import save_sketch
 from rdk.heads.sketch.tune import choose_sketch
+from rdk.manifest import AffinitySettings, HeadResult, Results
 from rdk.maps.probs import probabilities
 from rdk.maps.select import ranking, scores, select
 from rdk.models.drafter import OutputLayer
@@ -59,36 +59,41 @@ def fit_and_measure(
     fit, held_out, weight = gathered.fit, gathered.held_out, output.weight
     if not len(held_out) or max(fit.target.count, fit.drafter.count) < 2:
         raise RdkError("too little text to fit on some and measure on the rest")
-    sections: dict[str, Any] = {"shaping": asdict(output.shaping)}
+    sections: dict[str, Any] = {"shaping": output.shaping}
     heads: dict[str, Head] = {"full": FullHead(weight)}
     if output.token_ids is None:
         maps = {by: torch.tensor(select(fit, vocabulary, by, size)) for by in rankings(fit)}
         heads |= {by: PrunedHead(weight, hot) for by, hot in maps.items()}
         if len(fit.tops):
             covariances = token_covariances(fit.tops["ids"], fit.tops["probs"], vocabulary.size)
-            temperature = choose_temperature(weight, maps["blend"], covariances, held_out)
-            sections["affinity"] = {"temperature": temperature}
+            temperature = choose_temperature(
+                weight, output.shaping, maps["blend"], covariances, held_out
+            )
+            sections["affinity"] = AffinitySettings(temperature)
     if fit.drafter.count:
         fitted = choose_sketch(
             weight, fit.drafter, hot_order(fit, output), held_out["hidden"], progress
         )
         save_sketch(folder, output, fitted)
-        heads["sketch"], sections["sketch"] = SketchHead(weight, fitted), fitted.settings
+        heads["sketch"], sections["sketch"] = (
+            SketchHead(weight, fitted, fused=False),
+            fitted.settings,
+        )
 
     drafts = {
         name: top_tokens(fitted_to(output, head), held_out["hidden"])
         for name, head in heads.items()
     }
     # An engine's record has the drafter's states, but not what the target made of them.
-    against = "target" if "ids" in held_out.columns else "full head"
+    against: Any = "target" if "ids" in held_out.columns else "full head"
     best = held_out["ids"][:, 0] if against == "target" else drafts["full"]
     hits = {name: int((tokens == best).sum()) for name, tokens in drafts.items()}
     rows = {
-        name: {
-            "bytes": head.bytes_per_step,
-            "agreement": 100 * hits[name] / len(best),
-            "retention": 100 * hits[name] / hits["full"] if hits["full"] else None,
-        }
+        name: HeadResult(
+            head.bytes_per_step,
+            agreement=100 * hits[name] / len(best),
+            retention=100 * hits[name] / hits["full"] if hits["full"] else None,
+        )
         for name, head in heads.items()
     }
-    return sections | {"results": {"positions": len(best), "against": against, "heads": rows}}
+    return sections | {"results": Results(len(best), against, rows)}

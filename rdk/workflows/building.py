@@ -15,9 +15,11 @@ from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.corpus.writing import Assignment, assignments, write_passages
 from rdk.errors import RdkError
 from rdk.files import StrPath, model_reference
+from rdk.manifest import Models, Serving, Settings
 from rdk.maps.select import map_size
 from rdk.models.drafter import OutputLayer
-from rdk.models.loading import Loading, load_tokenizer
+from rdk.models.identity import marks_of
+from rdk.models.loading import Loading, load_tokenizer, own_dtype
 from rdk.models.pair import Pair, load_pair
 from rdk.models.vocabulary import read_vocabulary
 from rdk.progress import Progress, Tally, silent
@@ -48,10 +50,11 @@ def build(
     The target reads up to `tokens` tokens of `data`, or with no data writes up to that many.
     """
     model, draft = model_reference(model), None if draft is None else model_reference(draft)
-    check_tokens(tokens)
+    check_tokens(tokens, written=not as_corpus(data).sources)
     options = Loading.choose(device, dtype, trust_remote_code)
     tokens = tokens or default_tokens(options.device)
-    with workspace(out, Ranks.join()) as work:
+    writes = bundle.FILES if draft else bundle.FILES - {bundle.SKETCH}
+    with workspace(out, Ranks.join(), writes) as work:
         reader = open_reader(as_corpus(data), work.ranks)
         tokenizer = load_tokenizer(model, trust_remote_code)
         size = map_size(size, read_vocabulary(model, tokenizer, trust_remote_code))
@@ -72,18 +75,11 @@ def build(
                 gathered,
                 size,
                 progress,
-                models={
-                    "target": model,
-                    "draft": draft,
-                    "algorithm": pair.drafter and pair.drafter.algorithm,
-                },
+                models=Models(model, draft, pair.drafter.algorithm if pair.drafter else None),
+                serving=Serving(None, own_dtype(model, trust_remote_code), trust_remote_code),
                 data=data_section(reader, gathered.fit.counts + gathered.rest.counts),
-                settings={
-                    "tokens": tokens,
-                    "size": size,
-                    "device": str(options.device),
-                    "dtype": dtype,
-                },
+                settings=Settings(size, tokens, str(options.device), dtype),
+                draft_marks=marks_of(draft) if draft else {},
             )
     return bundle.open_bundle(out)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rdk.bundle import FILES, MANIFEST, MAPS, open_bundle, origin_of, statistics_of, vocabulary_of
 from rdk.errors import RdkError, RdkWarning
-from rdk.files import StrPath, as_vector, load_pt, save_pt
+from rdk.files import StrPath, as_vector, load_pt, real_path, save_pt
 from rdk.maps.checks import checked_ids, holds_integers
 from rdk.maps.origin import Origin, read_origin, save_origin
 from rdk.maps.probs import probabilities
@@ -44,9 +44,7 @@ def write_map(
         by = by or ("blend" if statistics.target.count else "freq")
         values = scores(statistics, by)[: vocabulary.tokens]
         if coverage is not None:
-            mass = scores(
-                statistics, "mean" if statistics.target.count and by != "freq" else "freq"
-            )
+            mass = statistics.counts.double() if by == "freq" else statistics.expected_counts
             size = size_to_cover(
                 coverage, values, mass[: len(values)], vocabulary.kept_ids(keep_bytes)
             )
@@ -56,10 +54,11 @@ def write_map(
         origin: Origin | None = origin_of(bundle)
         vocab_size = vocab_size or vocabulary.size
     else:
+        origin = read_origin(source)
         values, vocab_size = _load_scores(source, vocab_size)
         if coverage is not None:
             size = size_to_cover(coverage, values, values)
-        ids, origin = top_ids(values, parse_size(size or 0, len(values))), read_origin(source)
+        ids = top_ids(values, parse_size(size or 0, len(values)))
     if values.min() >= 0:
         warn_if_filled(values, len(ids))
     _save(ids, source, out, format, vocab_size, origin)
@@ -80,7 +79,7 @@ def convert(
     """
     source, out = Path(source), Path(out)
     if (source / MANIFEST).is_file():
-        source /= MAPS["blend"]
+        source = open_bundle(source).file(MAPS["blend"])
     origin = read_origin(source)
     found = read_map(source, vocab_size, values)
     ids: list[int] = found.ids.tolist()
@@ -148,7 +147,7 @@ def _load_scores(path: Path, vocab_size: int | None) -> tuple[Tensor, int | None
 
 def check_not_input(out: Path, source: Path) -> None:
     """Nor may it be part of a bundle, or a checkpoint's weights."""
-    out, source = out.resolve(), source.resolve()
+    out, source = real_path(out), real_path(source)
     in_bundle = out.name in FILES and (out.parent / MANIFEST).is_file()
     in_source = out.parent == source and out.suffix in (".safetensors", ".bin", ".npy", ".gguf")
     if out.exists() and (out == source or in_bundle or in_source):

@@ -1,8 +1,9 @@
 """`rdk build --from-record` and `--engine sglang`: a bundle from states that SGLang recorded."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle, islice, starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +18,7 @@ from rdk.corpus.writing import SAMPLING, builtin_prompts, share_out
 from rdk.decoding.tree import TreeShape
 from rdk.errors import RdkError
 from rdk.files import StrPath, model_reference
+from rdk.manifest import Models, Settings, Text
 from rdk.maps.select import map_size, warn_if_filled
 from rdk.models.loading import choose_device, load_config, load_tokenizer
 from rdk.models.pair import algorithm_of
@@ -27,10 +29,12 @@ from rdk.sglang.job import Batch, run_job
 from rdk.stats.shingles import shingles, union
 from rdk.workflows.assembly import fit_and_measure, write_maps
 from rdk.workflows.building import default_tokens
-from rdk.workflows.counting import check_tokens
+from rdk.workflows.counting import check_tokens, data_section
 from rdk.workflows.workspace import workspace
 
 _BATCH = 32  # requests: the recorder takes a few of them in each cycle
+_SLACK = 8  # positions that the engine keeps free at the end of the context
+_RECORDED = bundle.COUNTED | {bundle.SKETCH}
 
 
 def build_from_record(
@@ -44,7 +48,7 @@ def build_from_record(
     progress: Progress = silent,
 ) -> Bundle:
     """Fit the sketch and the frequency map. `model` is the target, if it has moved since."""
-    with workspace(out) as work:
+    with workspace(out, writes=_RECORDED) as work:
         _fit(Path(record), work.staging, model, size, device, trust_remote_code, progress)
     return bundle.open_bundle(out)
 
@@ -68,25 +72,23 @@ def build_in_sglang(
     With no `draft`, the model's own MTP layer drafts. `server_args` come last, and so prevail.
     """
     model, place = model_reference(model), choose_device(device)
-    check_tokens(tokens)
+    check_tokens(tokens, written=True)
     reader = Reader(as_corpus(data), by_line=True)
     tokenizer = load_tokenizer(model, trust_remote_code)
     vocabulary = read_vocabulary(model, tokenizer, trust_remote_code)
     map_size(size, vocabulary)
 
-    tokens = tokens or default_tokens(place)
-    given = [
-        doc for stream in reader.streams() for doc in islice(stream.documents, tokens // 48 + 1)
-    ]
-    documents, encoder = given or builtin_prompts(), Encoder(tokenizer, vocabulary.size)
+    tokens, encoder = tokens or default_tokens(place), Encoder(tokenizer, vocabulary.size)
     context = getattr(
         load_config(model, trust_remote_code).get_text_config(), "max_position_embeddings", 4096
     )
-    count, length = share_out(tokens, len(documents), context)
+    sources = [
+        (encoder.prompts(islice(stream.documents, tokens // 48 + 1), reader), stream.weight)
+        for stream in reader.streams()
+    ] or [(encoder.prompts(builtin_prompts(), reader), 1)]
+    count, length = share_out(tokens, sum(len(prompts) for prompts, _ in sources), context)
     sampling = {"temperature": SAMPLING.temperature, "max_new_tokens": length}
-    requests = [
-        (encoder.prompt(document), sampling) for document in islice(cycle(documents), count)
-    ]
+    requests = [(ids[length + _SLACK - context :], sampling) for ids in _in_turn(sources, count)]
     batches: list[Batch] = list(chunks(requests, lambda _: 1, _BATCH))
 
     algorithm = "NEXTN" if draft is None else algorithm_of(model_reference(draft))
@@ -97,7 +99,7 @@ def build_in_sglang(
     flags += ["--trust-remote-code"] * trust_remote_code + TreeShape.usual_for(
         algorithm
     ).server_args()
-    with workspace(out) as work, TemporaryDirectory(prefix="rdk-") as record:
+    with workspace(out, writes=_RECORDED) as work, TemporaryDirectory(prefix="rdk-") as record:
         with Tally(progress, "Recording in SGLang", count * length) as tally:
             flags += [*server_args, "--speculative-rdk-record", record]
             run_job(flags, batches, on_batch=lambda index: tally.add(len(batches[index]) * length))
@@ -110,10 +112,20 @@ def build_in_sglang(
             device,
             trust_remote_code,
             progress,
-            (reader.names, prompts),
+            (reader, prompts),
         )
     reader.faults.warn()
     return bundle.open_bundle(out)
+
+
+def _in_turn(sources: Sequence[tuple[list[list[int]], float]], count: int) -> list[list[int]]:
+    """`count` prompts. Each source gives a share in proportion to its weight, again if need be."""
+
+    def placed(prompts: list[list[int]], weight: float) -> Iterator[tuple[float, list[int]]]:
+        return ((turn / weight, ids) for turn, ids in enumerate(cycle(prompts)))
+
+    merged = heapq.merge(*starmap(placed, sources), key=lambda pair: pair[0])
+    return [ids for _, ids in islice(merged, count)]
 
 
 @torch.no_grad()
@@ -125,10 +137,10 @@ def _fit(
     device: str | None,
     trust_remote_code: bool,
     progress: Progress,
-    asked: tuple[list[str], torch.Tensor] | None = None,  # the prompts' sources and shingles
+    asked: tuple[Reader, torch.Tensor] | None = None,  # the prompts' reader and shingles
 ) -> None:
     record = read_record(source)
-    target = record.models["target"] if model is None else model_reference(model)
+    target = record.about.models.target if model is None else model_reference(model)
     vocabulary = read_vocabulary(
         target, load_tokenizer(target, trust_remote_code), trust_remote_code
     )
@@ -145,18 +157,18 @@ def _fit(
     warn_if_filled(statistics.counts, size)
     write_maps(folder, statistics, vocabulary, size)
     output = replace(record.output, weight=record.output.weight.to(choose_device(device)))
-    sources = asked[0] if asked else [str(source)]
+    models, tokens = record.about.models, int(statistics.counts.sum())
+    draft = target if models.draft == models.target else models.draft
     bundle.write_core(
         folder,
         vocabulary,
         statistics,
-        models=record.models | {"target": target},
-        data={
-            "sources": sources,
-            "weights": [],
-            "tokens": int(statistics.counts.sum()),
-            "skipped": 0,
-        },
-        settings={"size": size, "engine": "sglang"},
+        models=Models(target, draft, models.algorithm),
+        serving=record.about.serving,
+        draft_marks=record.about.draft_marks,
+        data=data_section(asked[0], statistics.counts)
+        if asked
+        else Text([str(source)], [], tokens, 0),
+        settings=Settings(size, engine="sglang"),
         **fit_and_measure(folder, record.gathered, output, vocabulary, size, progress),
     )

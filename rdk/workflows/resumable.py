@@ -7,7 +7,6 @@ import hashlib
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Protocol, Self, TypeVar
@@ -79,8 +78,11 @@ class Pass(Generic[Unit, State]):
             0, hashlib.sha256(repr((__version__, self.key)).encode()).digest(), self.empty
         )
         units, tensors = iter(self.units()), {}
-        with suppress(RdkError):
-            tensors = load_tensors(work.checkpoint)
+        try:
+            tensors = load_tensors(work.checkpoint) if work.checkpoint.exists() else {}
+        except RdkError as error:
+            warnings.warn(f"starting afresh: {error}", RdkWarning, stacklevel=2)
+            work.checkpoint.unlink()
         if not tensors:
             return units, start
         done, expected = int(tensors.pop("done")), tensors.pop("digest").numpy().tobytes()

@@ -3,27 +3,30 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+import warnings
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rdk.bundle import FILES, open_bundle
-from rdk.errors import RdkError
-from rdk.files import StrPath, replace_folder
+from rdk.bundle import FILES, INCOMING, MANIFEST, SKETCH, open_bundle, take_incoming
+from rdk.errors import RdkError, RdkWarning
+from rdk.files import StrPath, check_writable, real_path
 from rdk.workflows.ranks import Ranks
+
+_WORK = ".rdk-work"
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """A hidden folder beside --out. It outlives a failed run only if it holds a checkpoint."""
+    """A hidden folder. It outlives a failed run only if it holds a checkpoint."""
 
     root: Path
     ranks: Ranks
 
     @property
     def staging(self) -> Path:
-        """Rank 0 fills this folder, which becomes --out in one step."""
+        """Rank 0 fills this folder, whose files then go to --out."""
         return self.root / "bundle"
 
     @property
@@ -32,9 +35,14 @@ class Workspace:
 
 
 @contextmanager
-def workspace(out: StrPath, ranks: Ranks | None = None) -> Iterator[Workspace]:
-    path, ranks = Path(out).resolve(), ranks or Ranks()
-    work = Workspace(path.with_name(f".{path.name}.rdk-work"), ranks)
+def workspace(
+    out: StrPath, ranks: Ranks | None = None, writes: Collection[str] = FILES
+) -> Iterator[Workspace]:
+    """`writes` names the files that the run may make."""
+    path, ranks = real_path(out), ranks or Ranks()
+    # Inside a folder that exists: it may be a volume, in a parent that cannot be written.
+    root = path / _WORK if path.is_dir() else path.with_name(f".{path.name}{_WORK}")
+    work = Workspace(root, ranks)
     if ranks.rank:
         ranks.meet()
         work.root.mkdir(parents=True, exist_ok=True)  # for a rank on another machine
@@ -43,14 +51,15 @@ def workspace(out: StrPath, ranks: Ranks | None = None) -> Iterator[Workspace]:
         work.checkpoint.unlink(missing_ok=True)
         return
 
-    _check_replaceable(path)
+    _check_replaceable(path, writes)
     with _locked(work.root, out):
         _clear(work.root)
         work.staging.mkdir()
         try:
             ranks.meet()
             yield work
-            replace_folder(path, work.staging, FILES)
+            work.staging.rename(path / INCOMING if path.exists() else path)
+            take_incoming(path)
         except BaseException:
             if not _clear(work.root) and ranks.size == 1:
                 shutil.rmtree(work.root)
@@ -59,17 +68,20 @@ def workspace(out: StrPath, ranks: Ranks | None = None) -> Iterator[Workspace]:
     ranks.meet()
 
 
-def _check_replaceable(path: Path) -> None:
-    if path == Path.cwd() or os.path.ismount(path):
-        raise RdkError(
-            f"{path} is the current folder or a mount point, which cannot be replaced in one "
-            "step: name a folder inside it"
-        )
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def _check_replaceable(path: Path, writes: Collection[str]) -> None:
+    if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {_WORK, "lost+found"}):
         try:
-            open_bundle(path)
+            old = open_bundle(path).about.files
         except RdkError as error:
             raise RdkError(f"will not overwrite {path}: {error}") from error
+        for name in sorted(set(writes) - {MANIFEST}):
+            check_writable(path / name)
+            if name not in old and os.path.lexists(path / name):
+                raise RdkError(f"will not overwrite {path / name}: it is no part of the bundle")
+        if SKETCH in old and SKETCH not in writes:
+            message = f"{path} has a sketch head, and the bundle that replaces it will have none"
+            warnings.warn(message, RdkWarning, stacklevel=4)
+    check_writable(path / MANIFEST)
 
 
 @contextmanager

@@ -11,14 +11,14 @@ from rich.console import Console
 import rdk
 from rdk.sglang.flags import described
 from rdk_cli import drafting
-from tests.support.commands import run
+from tests.support.commands import RDK, run
 from tests.support.counting import by_loop, counts_in
 from tests.support.decoding import plain_greedy
 
 
 def test_help_imports_no_torch():
     script = (
-        "import sys\nfrom rdk_cli.main import app\n"
+        "import sys\nfrom rdk_cli.app import app\n"
         "for words in [], ['build'], ['compare'], ['bench']:\n"
         "    app([*words, '--help'], standalone_mode=False)\n"
         "assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
@@ -86,6 +86,8 @@ def test_the_line_to_paste_survives_any_folder_name(bundles, tmp_path):
     ("words", "cause"),
     [
         ("build {target} --tokens 0 --out {out}", "must be positive"),
+        ("build {target} --tokens 1000000000000 --out {out}", "at most 100,000,000"),
+        ("generate {bundle} Hi --tree 9/999/9999", "at most 64 steps, top-k 64 and 1,024 tokens"),
         ("build {target} --dtype int3 --out {out}", "unknown dtype"),
         ("build {target} --device cuda:99 --out {out}", "not available"),
         ("build {target} --size 5000 --out {out}", "from 1 to 4,096"),
@@ -117,3 +119,47 @@ def test_generate_colours_accepted_cold_drafts(bundles, monkeypatch):
         run(*words, "--head", head)
         text = console.export_text(styles=True).rpartition("\x1b[1;35m")[0]  # less the summary
         assert ("\x1b[1;35m" in text) == coloured
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "show {loop}",
+        "count {target} --data {data} --out {loop}",
+        "map {bundle} --size 300 --out {loop}",
+    ],
+)
+def test_a_loop_of_links_gets_one_line(bundles, tiny, tmp_path, words):
+    (tmp_path / "loop").symlink_to("loop")
+    words = words.format(loop=tmp_path / "loop", bundle=bundles("eagle").path, **vars(tiny))
+    (line,) = run(*words.split(), code=1).stderr.splitlines()
+    assert "symbolic links" in line
+
+
+@pytest.mark.parametrize("allocate", [lambda: torch.empty(1 << 50), lambda: bytearray(1 << 55)])
+def test_running_out_of_memory_gets_one_line(monkeypatch, allocate):
+    monkeypatch.setattr(rdk, "open_bundle", lambda path: allocate(), raising=False)
+    (line,) = run("show", "any", code=1).stderr.splitlines()
+    assert line.startswith("error: out of memory")
+
+
+@pytest.mark.parametrize("script", ['PYTHONIOENCODING=ascii "$@"', '"$@" >&-', '"$@" | true'])
+def test_any_standard_output(bundles, tmp_path, script):
+    folder = shutil.copytree(bundles("eagle").path, tmp_path / "żółw")
+    result = subprocess.run(["sh", "-c", script, "sh", *RDK, "show", folder], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+    assert (b"sglang serve" in result.stdout) == ("ascii" in script)
+
+
+@pytest.mark.parametrize("module", ["typer", "torch._C"])
+def test_ctrl_c_during_an_import(bundles, module):
+    script = (
+        "import signal, sys\nfrom rdk_cli.main import main\n"
+        "class Finder:\n"
+        "    def find_spec(self, name, *more):\n"
+        f"        if name == {module!r}: signal.raise_signal(signal.SIGINT)\n"
+        "sys.meta_path.insert(0, Finder())\nmain()"
+    )
+    command = [sys.executable, "-c", script, "generate", bundles("eagle").path, "Hi"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 130 and "Traceback" not in result.stderr

@@ -15,6 +15,7 @@ from rdk.heads.loading import HEADS
 from rdk_cli.comparison import present
 from tests.support import tiny as models
 from tests.support.commands import run
+from tests.support.damage import zero_half
 from tests.support.decoding import decoded, decoder_for, plain_greedy
 
 PROMPTS = [[0, 500, 600], [0, 700, 800, 900, 1000], [0, 1100]]
@@ -94,6 +95,17 @@ def test_decode_measures_the_decoders_accept_length(bundles, prompts, kind):
         assert row.figures["accept_length"].value == pytest.approx(69 / cycles)
 
 
+def test_a_tie_is_no_agreement(bundles, prompts):
+    class Uniform(rdk.Head):
+        bytes_per_step = 1
+
+        def distribution(self, hidden):
+            return torch.full((len(hidden), self.vocab_size), 1 / self.vocab_size)
+
+    row = rdk.compare(bundles("eagle"), prompts=prompts, heads=[Uniform], device="cpu").results[1]
+    assert row.figures["agreement"].value == row.figures["recall"].value == 0
+
+
 def test_under_sampling_retention_compares_overlap(bundles, prompts):
     options = dict(
         heads=["pruned"],
@@ -144,12 +156,14 @@ def test_the_trace_is_reused_only_for_the_same_content(tiny, tmp_path, monkeypat
     (target / "chat_template.jinja").write_text("{{ messages[0].content }}?")
     assert runs_the_target() == 1
     models.make_eagle(tmp_path / "draft", gain=3)
-    assert runs_the_target() == 1
+    with pytest.warns(rdk.RdkWarning, match="has changed since"):
+        assert runs_the_target() == 1
+    models.make_eagle(tmp_path / "draft")
     models.edit_config(target, rms_norm_eps=0.1)
     assert runs_the_target() == 1
     assert runs_the_target(sampling=rdk.Sampling(1)) == 1
     for file in trace.cache_folder().iterdir():
-        file.write_bytes(b"damaged")
+        zero_half(file)
     assert (runs_the_target(), runs_the_target()) == (1, 0)
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import rdk
 from rdk.bundle import SKETCH
+from rdk.files import file_digest
 from rdk.heads.base import top_tokens
 from rdk.heads.full import FullHead
 from rdk.heads.sketch import tune
@@ -103,7 +105,10 @@ def test_a_sketch_with_an_impossible_id_is_refused(bundles, tmp_path):
     tensors = load_file(folder / SKETCH)
     tensors["hot"][0] = 4096
     save_file(tensors, folder / SKETCH)
-    with pytest.raises(rdk.RdkError, match="is damaged"):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["files"][SKETCH] = file_digest(folder / SKETCH)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(rdk.RdkError, match="hot ids or candidates are impossible"):
         rdk.load_head(folder, decoder_for(bundles("eagle").path).drafter.output.weight)
 
 

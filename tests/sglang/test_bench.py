@@ -1,13 +1,16 @@
 import json
 import shutil
+import signal
+import subprocess
 
+import psutil
 import pytest
 
 import rdk
 from rdk.bundle import MAPS
 from rdk.sglang.job import current_spelling
-from tests.support.commands import run, run_apart
-from tests.support.engine import DEFAULTS, as_flags, environment
+from tests.support.commands import RDK, run, run_apart
+from tests.support.engine import CHAIN, DEFAULTS, as_flags, environment, speculating
 
 pytestmark = pytest.mark.sglang
 
@@ -79,6 +82,22 @@ def test_ablation_keeps_the_other_runs_when_one_fails(bundles, tiny, tmp_path, e
         > max(rows[h, "freq"]["retention"] for h in ("pruned", "prior"))
     )
     assert "pruned, var 1,024 failed" in report.read_text()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_the_engine_ends_with_the_command(bundles, tiny, number):
+    flags = as_flags(DEFAULTS["cpu"] | speculating(bundles("eagle"), CHAIN))
+    command = [*RDK, "bench", *flags, "--dataset-path", tiny.data]
+    with subprocess.Popen(
+        command, env=environment("cpu"), stderr=subprocess.PIPE, text=True
+    ) as rdk:
+        assert any("Load weight end" in line for line in rdk.stderr)
+        engine = psutil.Process(rdk.pid).children(recursive=True)
+        rdk.send_signal(number)
+        assert "Traceback" not in rdk.stderr.read()
+    assert len(engine) >= 3 and rdk.returncode == (143 if number == signal.SIGTERM else -9)
+    left = psutil.wait_procs(engine, 20)[1]
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
 
 
 def test_an_unknown_server_flag_is_named(tiny, engine_environment):

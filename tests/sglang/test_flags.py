@@ -33,9 +33,10 @@ def checked(bundles, tiny):
     [
         (dict(speculative_algorithm=None), "need --speculative-algorithm"),
         (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
-        (dict(speculative_algorithm="FROZEN_KV_MTP"), "not FROZEN_KV_MTP"),
+        (dict(speculative_algorithm="FROZEN_KV_MTP"), "Gemma 4"),
         (dict(speculative_algorithm="STANDALONE"), "built for EAGLE drafting"),
-        (dict(enable_multi_layer_eagle=True), "--enable-multi-layer-eagle would bypass"),
+        (dict(enable_multi_layer_eagle=True), "multi-layer EAGLE"),
+        (dict(disaggregation_mode="decode"), "PD disaggregation"),
         (dict(enable_nvidia_megakernel=True), "--enable-nvidia-megakernel would bypass"),
         (dict(pp_size=2), "pipeline"),
         (dict(speculative_token_map="map.pt"), "takes no --speculative-token-map"),
@@ -68,6 +69,14 @@ def test_any_map_is_checked_once_a_flag_of_ours_is_in_use(checked, bundles, tmp_
         dict(speculative_token_map=str(bundles("eagle").path / MAPS["var"])), rdk_record=tmp_path
     )
     assert not caplog.text
+
+
+def test_probabilities_are_no_map_and_a_map_is_no_probabilities(checked, bundles):
+    probs, token_map = (str(bundles("eagle").path / name) for name in (PROBS, MAPS["freq"]))
+    with pytest.raises(RdkError, match="given as the token map, but it holds the probabilities"):
+        checked(dict(speculative_token_map=probs), rdk_method="pruned")
+    with pytest.raises(RdkError, match="given as the probabilities, but it holds the token map"):
+        checked(dict(speculative_token_map=token_map), weaker_drafter_probs=token_map)
 
 
 def test_another_version_is_refused_by_naming_the_supported_ones():

@@ -5,12 +5,19 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+import rdk
 from rdk.bundle import statistics_of
+from rdk.corpus.documents import Document
+from rdk.corpus.encoding import Encoder
 from rdk.logits import Sampling
+from rdk.models.loading import load_tokenizer
 from rdk.records import read_record
 from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, plain_greedy
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
 from tests.support.sampling import exact_distribution, fit_p_value
+from tests.support.server import printed_line, serving
+
+SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 pytestmark = [
     pytest.mark.sglang,
@@ -98,3 +105,13 @@ def test_recording_leaves_out_graph_padding(bundles, tmp_path):
     assert states.count == 33 * sum(run["cycles"])
     built = statistics_of(bundles("eagle")).drafter
     assert states.variance.trace() == pytest.approx(built.variance.trace(), rel=0.2)
+
+
+@pytest.mark.parametrize("drafter", ["eagle", "eagle3-12288"])
+def test_the_printed_line_with_a_trained_drafter(outside_data, tmp_path, drafter):
+    draft = outside_data / "drafters" / drafter
+    bundle = rdk.build(SMOL_135M, tmp_path / "bundle", draft=draft, tokens=30_000)
+    ids = Encoder(load_tokenizer(SMOL_135M), 49_152).prompt(Document("What is a comet?", "", ""))
+    with serving(printed_line(bundle), tmp_path, "cuda") as server:
+        assert server.answer(ids, 128)[1] > 1.8
+        assert "RDK drafts with the" in server.log

@@ -127,7 +127,7 @@ def test_rejection_sampling(bundles):
 
 
 def test_a_head_for_other_weights_stops_the_start(bundles):
-    other = speculating(bundles("qwen2"), CHAIN) | dict(
+    other = speculating(bundles("eagle"), CHAIN) | dict(
         model_path=bundles("eagle3").manifest["models"]["target"]
     )
     run = run_engine(PROMPTS, **other, speculative_rdk_head=bundles("eagle").path)

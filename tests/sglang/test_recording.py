@@ -41,7 +41,9 @@ def test_record_then_fit(bundles, tmp_path):
 
 @pytest.fixture(scope="module")
 def mtp_model(tmp_path_factory):
-    return models.make_mtp_model(tmp_path_factory.mktemp("mtp") / "model")
+    """Of a model type that SGLang knows and transformers does not."""
+    model = models.make_mtp_model(tmp_path_factory.mktemp("mtp") / "model")
+    return models.edit_config(model, model_type="nanbeige")
 
 
 def test_a_models_own_mtp_layer_gets_a_head(mtp_model, tmp_path, engine_environment):
@@ -74,6 +76,7 @@ def test_a_models_own_mtp_layer_gets_a_head(mtp_model, tmp_path, engine_environm
         speculative_algorithm="NEXTN", speculative_rdk_head=bundle.path
     )
     served = run_engine(PROMPTS, new_tokens=NEW_TOKENS, **arguments)
+    models.edit_config(mtp_model, model_type="qwen2")
     assert served["tokens"] == plain_greedy(bundle)
     assert "RDK drafts with the sketch head" in served.log
     assert served.accept_length > 1.5

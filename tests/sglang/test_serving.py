@@ -1,55 +1,35 @@
 """`sglang serve` over HTTP, with the line that `rdk build` prints."""
 
 import json
-import secrets
-import shlex
+import os
 import shutil
-import socket
-import sys
+import signal
 import time
 from pathlib import Path
 
 import pytest
-import requests
 from safetensors.torch import load_file, save_file
 
 from rdk.records import read_record
-from tests.support.commands import run
 from tests.support.decoding import PROMPTS, plain_greedy
-from tests.support.engine import DEFAULTS, as_flags, process
+from tests.support.server import printed_line, serving
 
 pytestmark = [pytest.mark.sglang, pytest.mark.xdist_group("serving")]
 
 
 @pytest.fixture(scope="module")
-def server(bundles, tmp_path_factory):
+def running(bundles, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    line = shlex.split(run("show", bundles("small").path).stdout.splitlines()[-1])
-    assert line[:2] == ["sglang", "serve"]
-    key = secrets.token_hex()  # SGLang wants one for weight updates
-    more = DEFAULTS["cpu"] | dict(
-        port=port, admin_api_key=key, speculative_rdk_record=folder / "record"
-    )
-    command = [str(Path(sys.executable).with_name("sglang")), *line[1:], *as_flags(more)]
-    with process(command, "cpu", folder / "log") as child, requests.Session() as session:
-        session.trust_env = False
-        session.headers["Authorization"] = f"Bearer {key}"
-        for _ in range(600):
-            if "ready to roll" in (log := (folder / "log").read_text()):
-                break
-            assert child.poll() is None, log[-6000:]
-            time.sleep(0.5)
-        assert "RDK drafts with the sketch head" in log
-        yield (
-            (
-                lambda path, **body: session.post(
-                    f"http://127.0.0.1:{port}{path}", json=body, timeout=120
-                )
-            ),
-            folder,
-        )
+    with serving(
+        printed_line(bundles("small")), folder, speculative_rdk_record=folder / "record"
+    ) as server:
+        assert "RDK drafts with the sketch head" in server.log
+        yield server
+
+
+@pytest.fixture
+def server(running):
+    return running.post, running.log_file.parent
 
 
 def ask(post, **more):
@@ -97,3 +77,20 @@ def test_a_weight_update_that_changes_the_head_is_reported(server, tiny, bundles
     reply = post("/update_weights_from_disk", model_path=str(changed)).json()
     assert reply["success"] and "no longer matches the weights" in reply["message"]
     post("/update_weights_from_disk", model_path=str(tiny.target))
+
+
+def test_a_record_that_is_moved_away_begins_anew_and_sigterm_loses_nothing(running, tmp_path):
+    """The last test of this server."""
+    record = running.log_file.with_name("record")
+    running.answer(PROMPTS[0], 10)
+    running.post("/flush_cache")
+    before = read_record(record.rename(tmp_path / "moved")).gathered.fit.counts.sum()
+    running.answer(PROMPTS[1], 7)
+    running.post("/flush_cache")
+    assert read_record(record).gathered.fit.counts.sum() == 7
+
+    running.answer(PROMPTS[2], 9)
+    os.killpg(running.process.pid, signal.SIGTERM)
+    running.process.wait(120)
+    assert read_record(record).gathered.fit.counts.sum() == 7 + 9
+    assert read_record(tmp_path / "moved").gathered.fit.counts.sum() == before

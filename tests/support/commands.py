@@ -3,7 +3,7 @@ import sys
 
 from typer.testing import CliRunner
 
-from rdk_cli.main import app
+from rdk_cli.app import app
 
 RDK = [sys.executable, "-c", "from rdk_cli.main import main; main()"]
 

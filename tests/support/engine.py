@@ -13,27 +13,18 @@ from pathlib import Path
 STANDINS = Path(__file__).parent / "standins"
 TREE, CHAIN = "5/8/64", "3/1/4"
 
-_COMMON = dict(
-    grammar_backend="none",
-    max_total_tokens=4096,
-    context_length=512,
-    max_running_requests=4,
-    host="127.0.0.1",
-    random_seed=0,
-    log_level="info",
-)
-DEFAULTS = {
+# What this machine needs, and nothing that a published model might: no dtype, no context length.
+_COMMON = dict(grammar_backend="none", max_total_tokens=4096, host="127.0.0.1")
+MACHINE = {
     "cpu": _COMMON
     | dict(
         device="cpu",
-        dtype="float32",
         prefill_attention_backend="intel_amx",
         decode_attention_backend="intel_amx",
         speculative_draft_attention_backend="intel_amx",
     ),
     "cuda": _COMMON
     | dict(
-        dtype="float16",
         attention_backend="triton",
         sampling_backend="pytorch",
         disable_flashinfer_autotune=True,
@@ -41,6 +32,12 @@ DEFAULTS = {
         cuda_graph_max_bs_decode=4,
         mem_fraction_static=0.95,  # max_total_tokens sets the size, and engines may share the card
     ),
+}
+# For comparing with our own decoder token by token, with requests that come and go.
+_EXACT = dict(max_running_requests=4, random_seed=0, log_level="info")
+DEFAULTS = {
+    "cpu": MACHINE["cpu"] | _EXACT | dict(dtype="float32"),
+    "cuda": MACHINE["cuda"] | _EXACT | dict(dtype="float16"),
 }
 
 
@@ -64,20 +61,10 @@ def as_flags(arguments):
     ]
 
 
-def environment(device):
+def environment(device, more_models=()):
     models = Path(find_spec("sglang").origin).parent / "srt" / "models"
-    unused = {path.stem for path in models.iterdir()} - {
-        *(
-            "llama",
-            "llama_eagle",
-            "llama_eagle3",
-            "qwen2",
-            "qwen2_eagle",
-            "qwen3",
-            "mimo",
-            "mimo_mtp",
-        )
-    }
+    used = "llama llama_eagle llama_eagle3 qwen2 qwen2_eagle qwen3 mimo mimo_mtp"
+    unused = {path.stem for path in models.iterdir()} - {*used.split(), *more_models}
     env = os.environ | {
         # Without the first, SGLang opens a socket towards a public address to learn its own.
         "SGLANG_HOST_IP": "127.0.0.1",
@@ -86,6 +73,7 @@ def environment(device):
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "OMP_NUM_THREADS": "1",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "SGLANG_DISABLED_MODEL_ARCHS": ",".join(unused),  # importing them is most of a start
     }
     for name in ("TRITON_INTERPRET", "PYTHONDONTWRITEBYTECODE"):
@@ -102,11 +90,15 @@ def environment(device):
 
 
 @contextmanager
-def process(command, device, log):
+def process(command, device, log, more_models=()):
     """Ends the process and its children on the way out."""
     with open(log, "w") as file:
         child = subprocess.Popen(
-            command, env=environment(device), stdout=file, stderr=file, start_new_session=True
+            command,
+            env=environment(device, more_models),
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
         )
     try:
         yield child

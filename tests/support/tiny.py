@@ -143,6 +143,39 @@ def make_mtp_model(folder):
     return edit_config(folder, architectures=["MiMoForCausalLM"], num_nextn_predict_layers=1)
 
 
+def make_qwen35(folder):
+    """Qwen3.5's layout: a composite config, gated attention, and an MTP layer of its own."""
+    plain = load_file(make_lm(folder, family="qwen3") / "model.safetensors")
+    tensors = {}
+    for key, value in plain.items():
+        if key.endswith("q_proj.weight"):  # each head's gate follows its query
+            value = value.view(2, 1, DIM, DIM).repeat(1, 2, 1, 1).flatten(0, 2)
+        value = value - 1 if "norm" in key else value
+        tensors[key.replace("model.", "model.language_model.")] = value
+        if ".layers.0." in key:
+            tensors[key.replace("model.", "mtp.")] = value.clone()
+    for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
+        tensors[f"mtp.{name}.weight"] = torch.zeros(DIM)
+    tensors["mtp.fc.weight"] = torch.eye(DIM, 2 * DIM) + 0.15 * torch.randn(DIM, 2 * DIM)
+    save_file(tensors, folder / "model.safetensors")
+    text = make_config(
+        "qwen3_5_text", layer_types=["full_attention"] * 2, full_attention_interval=1
+    )
+    vision = dict(hidden_size=32, intermediate_size=32, depth=1, num_heads=2, out_hidden_size=DIM)
+    config = AutoConfig.for_model("qwen3_5", text_config=text.to_dict(), vision_config=vision)
+    config.architectures, config.text_config.mtp_num_hidden_layers = (
+        ["Qwen3_5ForConditionalGeneration"],
+        1,
+    )
+    config.save_pretrained(folder)
+    return edit_config(folder, language_model_only=True, dtype="bfloat16")
+
+
+def edit_tensors(folder, change):
+    save_file(change(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+    return folder
+
+
 def edit_config(folder, **changes):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | changes))

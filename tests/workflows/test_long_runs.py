@@ -15,6 +15,7 @@ from rdk.bundle import statistics_of, verify
 from rdk.workflows import building, counting, resumable
 from tests.support.commands import run
 from tests.support.counting import by_loop, counts_in
+from tests.support.damage import zero_half
 
 SMALL_UNITS = """
 from rdk.workflows import counting, resumable
@@ -112,10 +113,14 @@ def test_kill_9_and_a_rival_run(tiny, tmp_path, monkeypatch):
         child.kill()
     monkeypatch.setattr(counting, "UNIT_CHARACTERS", 4000)
     shutil.copytree(tmp_path / ".out.rdk-work", tmp_path / "kept")
+    shutil.copytree(tmp_path / "kept", tmp_path / ".other.rdk-work")
+    zero_half(next((tmp_path / ".other.rdk-work").glob("checkpoint-*")))
+    assert "does not match its digest" in run(*words[:-1], tmp_path / "other").stderr
+    assert counts_in(rdk.open_bundle(tmp_path / "other")) == by_loop(tiny.tokenizer, tiny.texts)
     assert "resuming" in run(*words).stderr
     assert counts_in(rdk.open_bundle(tmp_path / "out")) == by_loop(tiny.tokenizer, tiny.texts)
 
-    (tmp_path / "kept").rename(tmp_path / ".out.rdk-work")
+    (tmp_path / "kept").rename(tmp_path / "out" / ".rdk-work")
     data.write_text(data.read_text().replace(" the ", " teh "))  # the same name and size
     assert "starting afresh" in run(*words).stderr
     changed = [text.replace(" the ", " teh ") for text in tiny.texts]
@@ -134,7 +139,7 @@ def test_a_folder_that_is_no_bundle_is_left_alone(tiny, tmp_path):
 def test_two_ranks_under_torchrun_give_the_single_process_result(bundles, tiny, tmp_path):
     single = bundles("eagle")
     (tmp_path / "ranks.py").write_text(
-        SMALL_UNITS + "import os, sys\nfrom rdk_cli.main import app\n"
+        SMALL_UNITS + "import os, sys\nfrom rdk_cli.app import app\n"
         "count = counting.TokenCounter.count\n"
         "name = 'rank' + os.environ['RANK']\n"
         "counting.TokenCounter.count = lambda *a: print(name) or count(*a)\n"

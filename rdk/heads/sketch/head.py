@@ -26,13 +26,13 @@ class SketchHead(Head):
 
     hot: Tensor
 
-    def __init__(self, weight: Tensor, fitted: Fitted) -> None:
+    def __init__(self, weight: Tensor, fitted: Fitted, *, fused: bool = True) -> None:
+        """The `fused` kernels take seconds to compile for each setting."""
         super().__init__(weight)
         self.rank, self.candidates = fitted.rank, fitted.candidates
         self.hot = fitted.hot.to(weight.device)
-        self.step = _fastest_step(
-            arrange(fitted.sketch, self.weight.contiguous(), self.hot, self.candidates)
-        )
+        operands = arrange(fitted.sketch, self.weight.contiguous(), self.hot, self.candidates)
+        self.step = _fastest_step(operands) if fused else TorchStep(operands)
 
     @classmethod
     def make(cls, materials: Materials) -> Head:

@@ -11,6 +11,7 @@ from rdk.errors import RdkError
 from rdk.files import load_tensors, save_tensors
 from rdk.heads.fingerprint import Fingerprint
 from rdk.kernels.operands import MAX_CANDIDATES, PICKS, RANK_STEP, Sketch
+from rdk.manifest import SketchSettings
 from rdk.models.drafter import OutputLayer
 
 
@@ -25,8 +26,8 @@ class Fitted:
         return len(self.sketch.offset)
 
     @property
-    def settings(self) -> dict[str, int]:
-        return {"rank": self.rank, "hot": len(self.hot), "candidates": self.candidates}
+    def settings(self) -> SketchSettings:
+        return SketchSettings(self.rank, len(self.hot), self.candidates)
 
 
 def save_sketch(folder: Path, output: OutputLayer, fitted: Fitted) -> None:
@@ -48,7 +49,7 @@ def load_sketch(bundle: Bundle) -> tuple[Fitted, Fingerprint]:
     """The sketch, and the fingerprint of the weights that it belongs to."""
     if bundle.manifest["sketch"] is None:
         raise RdkError(f"{bundle.path} has no sketch head: run `rdk build` with --draft")
-    tensors = load_tensors(bundle.path / SKETCH)
+    tensors = load_tensors(bundle.file(SKETCH))
     _check(tensors, bundle.path / SKETCH)
     parts = {name: tensors[name] for name in ("projection", "offset", "codes", "scale", "bias")}
     sketch = Sketch(gain=float(tensors["gain"]), **parts)

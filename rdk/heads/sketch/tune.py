@@ -32,7 +32,7 @@ def choose_sketch(
     for done, (rank, hot, candidates) in enumerate(settings):
         progress("Choosing the sketch", done, len(settings))
         fitted = Fitted(fit(rank), ranking[:hot].clone(), candidates)
-        drafted = top_tokens(SketchHead(weight, fitted), held_out)
+        drafted = top_tokens(SketchHead(weight, fitted, fused=False), held_out)
         misses = _share_worse(weight, held_out, drafted, wanted)
         if best is None or misses < best[0]:
             best = misses, fitted
