@@ -18,20 +18,21 @@ demo: $(VENV)/.rdk
 
 test: lint test-core test-sglang
 
-lint: $(VENV)/.sglang-$(SGLANG)
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-test-core: $(VENV)/.sglang-$(SGLANG)
-	$(PYTEST) -m "not sglang"
+test-core: $(VENV)/.dev
+	$(PYTEST) --ignore tests/sglang
 
 test-sglang: $(VENV)/.sglang-$(SGLANG)
-	$(PYTEST) -m "sglang and not matrix"
+	$(PYTEST) tests/sglang -m "not matrix"
 
 # Every drafter with every head. SGLANG=0.5.23 runs any of these on that version.
 test-matrix: $(VENV)/.sglang-$(SGLANG)
-	$(PYTEST) -m sglang
+	$(PYTEST) tests/sglang
 
 # With no GPU, take a CPU build of torch: from pip's own indexes, or else from PyTorch's.
 $(VENV)/.rdk: pyproject.toml
@@ -42,10 +43,15 @@ $(VENV)/.rdk: pyproject.toml
 	$(PIP) $(TORCH) --editable .
 	touch $@
 
-# tests/support/standins takes the place of SGLang's compiled packages.
-$(VENV)/.sglang-%: $(VENV)/.rdk tests/requirements-sglang.txt
-	$(PIP) --editable '.[dev]' --requirement tests/requirements-sglang.txt
-	$(PIP) --no-deps sglang==$* compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+# The kernels' tests run in Triton's interpreter, which a CPU build of torch does not bring.
+$(VENV)/.dev: $(VENV)/.rdk
+	$(PIP) --editable '.[dev]'
 	$(BIN)/python -c 'import triton' 2>/dev/null || $(PIP) --no-deps triton==3.9.0
+	touch $@
+
+# tests/support/standins takes the place of SGLang's compiled packages.
+$(VENV)/.sglang-%: $(VENV)/.dev tests/requirements-sglang.txt
+	$(PIP) --requirement tests/requirements-sglang.txt
+	$(PIP) --no-deps sglang==$* compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
 	rm -f $(VENV)/.sglang-*
 	touch $@

@@ -11,7 +11,7 @@ import typer
 import rdk
 from experiments.common import SMOL_135M, SMOL_360M, built, record, rows_of, stratified
 from experiments.rivals import Int4, SvdRescore
-from rdk.heads.loading import HEADS
+from rdk.heads.registry import HEADS
 
 SIZES = [f"{100 / part}%" for part in (64, 32, 16, 8, 4, 2)]
 SAMPLINGS = {"greedy": rdk.Sampling(), "sampled": rdk.Sampling(temperature=0.8, top_p=0.95)}

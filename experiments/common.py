@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import rdk
-from rdk.evaluation.timing import device_name
+from rdk.evaluate.timer import device_name
 from rdk.files import save_bytes
-from rdk.models.loading import choose_device
+from rdk.models.placement import choose_device
 
 RESULTS = Path(__file__).parent / "results"
 OUT = Path("out")

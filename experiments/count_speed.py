@@ -21,8 +21,8 @@ import typer
 
 import rdk
 from experiments.common import SMOL_135M, record
-from rdk.bundle import statistics_of
-from rdk.models.loading import load_tokenizer
+from rdk.models.source import ModelSource
+from rdk.store.contents import statistics_of
 
 
 def write_corpus(path: Path, megabytes: int) -> None:
@@ -46,7 +46,7 @@ def counted(corpus: Path) -> dict[str, float]:
 
 def looped(corpus: Path) -> dict[str, float]:
     started = time.perf_counter()
-    tokenizer, counts = load_tokenizer(SMOL_135M), Counter[int]()
+    tokenizer, counts = ModelSource(SMOL_135M).tokenizer, Counter[int]()
     with corpus.open() as lines:
         for line in lines:
             counts.update(tokenizer.encode(json.loads(line)["text"]))

@@ -7,9 +7,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from experiments.common import RESULTS
-from rdk.evaluation import plots
-from rdk.evaluation.intervals import Estimate
-from rdk.evaluation.results import Comparison, Row
+from rdk.evaluate import plots
+from rdk.evaluate.intervals import Estimate
+from rdk.evaluate.results import Comparison, Row
 
 PANELS = {"smol": "SmolLM2-135M drafts for 360M", "eagle": "EAGLE drafts for SmolLM2-135M"}
 

@@ -13,12 +13,12 @@ import typer
 from torch import Tensor
 
 from experiments.common import record
-from rdk.evaluation.timing import microseconds
-from rdk.heads.sketch.fit import SketchFitter
-from rdk.heads.sketch.head import SketchHead
-from rdk.heads.sketch.storage import Fitted
-from rdk.kernels.linear import linear
-from rdk.models.loading import choose_device
+from rdk.evaluate.timer import microseconds
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.linear import linear
+from rdk.models.placement import choose_device
+from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
 HOT, CANDIDATES, MAP, K = 1024, 256, 32_768, 8  # the widest selection that `rdk build` makes
@@ -80,15 +80,15 @@ def measure(
         for rows in batches
     }
     started = time.perf_counter()
-    fitter = SketchFitter(weight, Moments.joint(states))
+    fitter = SketchFitter(OutputLayer.of(weight), Moments.joint(states))
     shared, results = time.perf_counter() - started, []
     for rank in ranks:
         started = time.perf_counter()
-        fitted = Fitted(fitter.fit(rank), torch.randperm(size)[:HOT], CANDIDATES)
+        fitted = FittedSketch(fitter.fit(rank), torch.randperm(size)[:HOT], CANDIDATES)
         torch.get_device_module(device).synchronize()
         fit_seconds = shared + time.perf_counter() - started
         before = torch.cuda.memory_allocated() if weight.is_cuda else 0
-        head = SketchHead(weight, fitted)
+        head = SketchHead(OutputLayer.of(weight), fitted)
         for rows in batches:
             hidden = states[:rows]
             row: dict[str, Any] = {

@@ -10,24 +10,23 @@ import typer
 
 import rdk
 from experiments.common import record
-from rdk.corpus.encoding import Encoder
 from rdk.corpus.sources import Corpus, Reader
-from rdk.decoding.generating import load_decoder
-from rdk.evaluation.prompts import choose_documents, encode_prompts
-from rdk.evaluation.trace import Tracer
-from rdk.files import load_tensors, save_tensors
-from rdk.heads.base import top_tokens
-from rdk.models.loading import Loading
+from rdk.decode.decoder import Decoder
+from rdk.evaluate.prompts import choose_documents, encode_prompts
+from rdk.evaluate.trace import Tracer
+from rdk.heads.head import top_tokens
+from rdk.models.placement import LoadOptions
+from rdk.tensor_files import load_tensors, save_tensors
 
 app = typer.Typer()
 
 
 @app.command()
 def dump(bundle: Path, out: Path) -> None:
-    pair, decoder = load_decoder(rdk.open_bundle(bundle), None, None, Loading.choose(None, None))
-    reader, encoder = Reader(Corpus([])), Encoder(pair.tokenizer, pair.vocabulary.size)
+    decoder = Decoder.load(rdk.open_bundle(bundle), None, None, LoadOptions.choose())
+    reader, encoder = Reader(Corpus([])), decoder.target.source.encoder
     prompts = encode_prompts(choose_documents(reader, None), reader, encoder, 1024, torch.empty(0))
-    traces = [trace for _, trace in Tracer(decoder, pair.digest(), 64, 0).traces(prompts)]
+    traces = [trace for _, trace in Tracer(decoder, 64, 0).traces(prompts)]
     tensors = {
         "weight": decoder.drafter.output.weight.bfloat16(),  # as it was published
         "hidden": torch.cat([trace.drafter for trace in traces]).half(),

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from experiments.common import SMOL_135M
-from rdk.models.eagle import EagleNetwork
+from rdk.drafters.eagle import EagleNetwork
 
 _COMMON = dict(
     num_attention_heads=32, num_key_value_heads=8, head_dim=128, max_position_embeddings=8192

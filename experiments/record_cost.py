@@ -11,11 +11,11 @@ import torch
 import typer
 
 from experiments.common import record
-from rdk.manifest import Models
-from rdk.models.drafter import OutputLayer
-from rdk.records import RecordManifest, RecordWriter
-from rdk.stats.recorder import Recorder
-from rdk.stats.recording import Recording
+from rdk.output_layer import OutputLayer
+from rdk.serving.recorder import Recorder
+from rdk.stats.accumulator import Accumulator
+from rdk.store.manifest import Models
+from rdk.store.record import RecordManifest, RecordWriter
 
 CYCLES = 3000
 
@@ -29,7 +29,7 @@ def main() -> None:
                 OutputLayer(weight, 8),
                 RecordManifest(models=Models(""), vocab_size=8),
             )
-            recording = Recording(Recorder(weight, 8), writer.save, steps, topk)
+            recording = Recorder(Accumulator(weight, 8), writer.save, steps, topk)
             states = torch.randn(batch, topk, 4096, device="cuda", dtype=torch.float16)
             for _ in range(2):  # the first warms up
                 torch.cuda.synchronize()

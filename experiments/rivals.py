@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 import rdk
-from rdk.bundle import statistics_of
 from rdk.maps.select import ranking, scores
+from rdk.store.contents import statistics_of
 
 
 class SvdRescore(rdk.Head):

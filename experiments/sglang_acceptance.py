@@ -12,8 +12,8 @@ import typer
 
 import rdk
 from experiments.common import record
-from rdk.bundle import MAPS
-from rdk.sglang.launch import model_flags
+from rdk.sglang.launcher import model_flags
+from rdk.store.bundle import MAPS
 
 NEW_TOKENS = 128
 
@@ -26,7 +26,11 @@ def main(
     server_args: Annotated[str, typer.Option(help="More flags for SGLang.")] = "",
 ) -> None:
     about, shape = rdk.open_bundle(bundle).about, rdk.TreeShape.parse(tree, "")
-    common = [*model_flags(about), *shape.server_args(), *shlex.split(server_args)]
+    common = [
+        *model_flags(about.models, about.serving),
+        *shape.server_args(),
+        *shlex.split(server_args),
+    ]
     maps = [] if about.models.algorithm == "EAGLE3" else ["freq", "blend"]
     heads: dict[tuple[str, str | None], list[str]] = {
         ("full", None): [],

@@ -7,7 +7,6 @@ memory for all of them, and are then timed one at a time.
 import json
 import multiprocessing
 import os
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -20,14 +19,15 @@ import typer
 import rdk
 from experiments.common import record
 from experiments.head_speed import CANDIDATES, HOT
-from rdk.bundle import statistics_of
-from rdk.decoding.tree import TreeShape
-from rdk.heads.sketch.fit import SketchFitter
-from rdk.heads.sketch.storage import Fitted, save_sketch
-from rdk.models.loading import Loading
-from rdk.models.pair import load_pair
+from rdk.drafters.pair import load_pair
+from rdk.drafters.shape import TreeShape
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.tune import hot_order
+from rdk.models.placement import LoadOptions
+from rdk.models.source import ModelSource
 from rdk.sglang.hooks import after, around
-from rdk.workflows.assembly import hot_order
+from rdk.store.contents import statistics_of, write_bundle
+from rdk.store.sketch_file import StoredSketch
 
 BATCHES = (1, 8)
 STAGES = ("draft", "_draft_extend_for_decode")
@@ -113,20 +113,21 @@ def serve(
 
 def refitted(bundle: rdk.Bundle, ranks: list[int], folder: Path) -> dict[str, Path]:
     """On random weights no rank drafts well, so the build's own choice means nothing."""
-    models, statistics = bundle.manifest["models"], statistics_of(bundle)
+    models, statistics = bundle.about.models, statistics_of(bundle)
     drafter = load_pair(
-        models["target"], models["draft"], Loading.choose("cuda", "float16")
+        ModelSource(models.target), models.draft, LoadOptions.choose("cuda", "float16")
     ).drafter
     assert drafter is not None
     fitter, hot = (
-        SketchFitter(drafter.output.weight, statistics.drafter),
-        hot_order(statistics, drafter.output)[:HOT],
+        SketchFitter(drafter.output, statistics.drafter),
+        hot_order(statistics, drafter.output),
     )
-    copies = {}
     for rank in ranks:
-        copies[f"sketch, rank {rank}"] = copy = shutil.copytree(bundle.path, folder / str(rank))
-        save_sketch(copy, drafter.output, Fitted(fitter.fit(rank), hot, CANDIDATES))
-    return copies
+        sketch = StoredSketch.of(
+            FittedSketch(fitter.fit(rank), hot[:HOT], CANDIDATES), drafter.output
+        )
+        write_bundle(folder / str(rank), bundle.about, statistics, sketch)
+    return {f"sketch, rank {rank}": folder / str(rank) for rank in ranks}
 
 
 def main(

@@ -9,18 +9,19 @@ import torch
 import typer
 
 from experiments.common import record
+from rdk.calibrate.given_text import pass_over_given_text
+from rdk.corpus.builtin import builtin_prompts
 from rdk.corpus.sources import Corpus, Reader
-from rdk.corpus.writing import builtin_prompts
-from rdk.models.loading import Loading
-from rdk.models.pair import load_pair
+from rdk.drafters.pair import load_pair
+from rdk.models.placement import LoadOptions
+from rdk.models.source import ModelSource
 from rdk.progress import Tally, silent
-from rdk.workflows.building import reading
-from rdk.workflows.workspace import workspace
+from rdk.store.workspace import workspace
 
 
 @torch.no_grad()
 def main(model: str, tokens: int = 400_000, weights: str = "random") -> None:
-    pair = load_pair(model, None, Loading.choose("cuda", None))
+    pair = load_pair(ModelSource(model), None, LoadOptions.choose("cuda", None))
     words = str([document.content for document in builtin_prompts()]).split()
     events: list[torch.cuda.Event] = []
 
@@ -35,7 +36,9 @@ def main(model: str, tokens: int = 400_000, weights: str = "random") -> None:
         text = Path(name, "text.txt")
         text.write_text(" ".join(random.Random(0).choices(words, k=tokens)))
         for amount in (40_000, tokens):  # the first warms up
-            calibration = reading(pair, Reader(Corpus([text])), amount, Tally(silent, "", None))
+            calibration = pass_over_given_text(
+                pair, Reader(Corpus([text])), amount, Tally(silent, "", None)
+            )
             events.clear()
             with workspace(Path(name, str(amount))) as work:
                 started = time.perf_counter()

@@ -19,10 +19,11 @@ from torch import Tensor, nn
 
 from experiments.common import SMOL_135M
 from experiments.training_text import LENGTH, write_chats
+from rdk.drafters.eagle import EagleNetwork, unroll
+from rdk.drafters.eagle3 import Eagle3Network
 from rdk.models.causal import CausalLM
-from rdk.models.eagle import EagleNetwork, unroll
-from rdk.models.eagle3 import Eagle3Network
-from rdk.models.loading import Loading, load_tokenizer
+from rdk.models.placement import LoadOptions
+from rdk.models.source import ModelSource
 
 DEPTHS, RATE = 3, 3e-3
 
@@ -121,9 +122,9 @@ def main(
 ) -> None:
     random.seed(0)
     torch.manual_seed(0)
-    target, started = CausalLM(model, Loading.choose(None, None)), time.monotonic()
+    target, started = CausalLM(ModelSource(model), LoadOptions.choose()), time.monotonic()
     with torch.no_grad():
-        chats = write_chats(target, load_tokenizer(model), tokens // LENGTH, with_documents)
+        chats = write_chats(target, tokens // LENGTH, with_documents)
         student = Student(target, chats, eagle3).to(target.device)
     print(f"wrote {chats.numel():,} tokens in {time.monotonic() - started:.0f} s", flush=True)
     torch.cuda.empty_cache()

@@ -6,17 +6,15 @@ on, as real traffic does, so that their answers copy from the prompt.
 
 import random
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from rdk.batching import batches
 from rdk.corpus.documents import Document
-from rdk.corpus.encoding import Encoder
-from rdk.corpus.passage import batches
-from rdk.logits import draw
+from rdk.models.answers import cache_tokens, generate
 from rdk.models.causal import CausalLM
-from rdk.models.generation import cache_tokens, generate
+from rdk.sampling import draw
 
 LENGTH = 384  # of a chat
 _QUESTIONS = [
@@ -50,9 +48,9 @@ _TASKS = [
 ]
 
 
-def write_chats(target: CausalLM, tokenizer: Any, count: int, with_documents: float) -> Tensor:
+def write_chats(target: CausalLM, count: int, with_documents: float) -> Tensor:
     """[count, LENGTH] ids."""
-    encoder = Encoder(tokenizer, target.config.vocab_size)
+    encoder, tokenizer = target.source.encoder, target.source.tokenizer
     spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     words = [word[1:] for word in spelt if word[:1] == " " and word[1:].isalpha() and len(word) > 4]
 

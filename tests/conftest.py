@@ -13,8 +13,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported
 
 import rdk
-from rdk.corpus.writing import builtin_prompts
-from rdk.models.loading import load_tokenizer
+from rdk.corpus.builtin import builtin_prompts
+from rdk.models.source import ModelSource
 from tests.support import tiny as models
 
 
@@ -37,7 +37,7 @@ def tiny(tmp_path_factory):
     texts = [document.content[0]["content"] for document in builtin_prompts()]
     (root / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     target = models.make_lm(root / "target")
-    tokenizer = load_tokenizer(str(target))
+    tokenizer = ModelSource(str(target)).tokenizer
     return SimpleNamespace(
         root=root, target=target, tokenizer=tokenizer, texts=texts, data=root / "text.jsonl"
     )
@@ -67,10 +67,10 @@ def bundles(tiny):
         return target, models.make_eagle(root / "draft", family=kind, **as_published[kind])
 
     @functools.cache
-    def build(kind):
-        target, draft = make_pair(kind, tiny.root / kind)
-        return rdk.build(
-            target, tiny.root / kind / "bundle", draft=draft, data=tiny.data, device="cpu"
-        )
+    def build(kind, leaning=False):
+        root = tiny.root / f"{kind}{'-leaning' * leaning}"
+        target, draft = make_pair(kind, root)
+        target = models.lean_on_context(target, root / "leaning") if leaning else target
+        return rdk.build(target, root / "bundle", draft=draft, data=tiny.data, device="cpu")
 
     return build

@@ -1,23 +1,35 @@
 """The commands, put together. Nothing imported from here may import torch."""
 
-from collections.abc import Callable
-from typing import Annotated
+import importlib
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import rdk
-from rdk_cli import bench, bundles, drafting, maps
+from rdk_cli.console import reporting
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Bundles": [bundles.build, bundles.count, bundles.merge, bundles.show],
-    "Files for engines": [maps.map_, maps.probs, maps.convert, maps.check],
-    "Measuring": [drafting.generate, drafting.compare],
+_PANELS = {
+    "Bundles": ["build", "count", "merge", "show"],
+    "Files for engines": ["map", "probs", "convert", "check"],
+    "Measuring": ["generate", "compare", "bench"],
 }
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-app.command(rich_help_panel="Measuring", context_settings=bench.PASSING_ON)(bench.bench)
+
+
+class _Reporting(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with reporting():
+            return super().invoke(ctx)
+
+
+app = typer.Typer(
+    cls=_Reporting, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+for panel, names in _PANELS.items():
+    for name in names:
+        module = importlib.import_module(f"rdk_cli.{name}")
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        app.command(name, rich_help_panel=panel, context_settings=settings)(module.command)
 
 
 def _show_version(asked: bool) -> None:

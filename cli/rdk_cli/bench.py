@@ -9,33 +9,31 @@ from typer import Option
 
 import rdk
 from rdk.printing import printable
-from rdk.sglang.flags import described
+from rdk.serving.engine import launcher_of
+from rdk.sglang.flags import FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
-from rdk_cli.comparison import check_report_path, present
-from rdk_cli.console import err, print_json, reporting, say, warn
+from rdk_cli.comparison import present
+from rdk_cli.console import begin, err, print_json, say, warn
 
-PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
-
-_HELP = {flag: (metavar, text) for flag, metavar, text in described()} | {
-    "--speculative-token-map": ("FILE", "SGLang's own: draft only the ids in this map.")
-}
+CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
-def _head_flag(flag: str) -> Any:
-    return Option(metavar=_HELP[flag][0], help=_HELP[flag][1], rich_help_panel="Draft head")
+def _head_flag(flag: Flag) -> Any:
+    return Option(metavar=flag.metavar, help=flag.help, rich_help_panel="Draft head")
 
 
 def _workload(text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel="Workload")
 
 
-def bench(
+def command(
     context: typer.Context,
     ablate: Annotated[
         Path | None,
         Option(
             metavar="DIR",
             help="Run no map, this bundle's maps, those with probabilities, and its sketch.",
+            callback=o.each(rdk.open_bundle),
         ),
     ] = None,
     result_filename: Annotated[
@@ -43,13 +41,11 @@ def bench(
     ] = None,
     as_json: o.Json = False,
     report: o.Report = None,
-    speculative_token_map: Annotated[str | None, _head_flag("--speculative-token-map")] = None,
-    speculative_weaker_drafter_probs: Annotated[
-        str | None, _head_flag("--speculative-weaker-drafter-probs")
-    ] = None,
-    speculative_rdk_head: Annotated[str | None, _head_flag("--speculative-rdk-head")] = None,
-    speculative_rdk_method: Annotated[str | None, _head_flag("--speculative-rdk-method")] = None,
-    speculative_rdk_record: Annotated[str | None, _head_flag("--speculative-rdk-record")] = None,
+    speculative_token_map: Annotated[str | None, _head_flag(TOKEN_MAP)] = None,
+    speculative_weaker_drafter_probs: Annotated[str | None, _head_flag(FLAGS["probs"])] = None,
+    speculative_rdk_head: Annotated[str | None, _head_flag(FLAGS["bundle"])] = None,
+    speculative_rdk_method: Annotated[str | None, _head_flag(FLAGS["method"])] = None,
+    speculative_rdk_record: Annotated[str | None, _head_flag(FLAGS["record"])] = None,
     dataset_name: Annotated[
         str, _workload("sharegpt or random. Offline, the text is built in.")
     ] = "sharegpt",
@@ -88,11 +84,24 @@ def bench(
     With none of the draft head's flags, SGLang drafts with its own full head. With
     --speculative-token-map and --speculative-weaker-drafter-probs, it is the prior head.
     """
-    given = context.params
-    flags = list(context.args)
-    for flag in _HELP:
-        value = given[flag[2:].replace("-", "_")]
-        flags += [] if value is None else [flag, value]
+    given, flags = context.params, list(context.args)
+    for flag in (TOKEN_MAP, *FLAGS.values()):
+        flags += [] if given[flag.keyword] is None else [flag.name, given[flag.keyword]]
+    told = launcher_of().read(flags)
+    if backend != "engine":
+        raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")
+    if report and not ablate:
+        raise rdk.RdkError("--report compares runs, so it needs --ablate")
+    if not (ablate or told.model):
+        raise rdk.RdkError("name the target with --model-path")
+    if ablate and told.head_flag:
+        raise rdk.RdkError(f"--ablate chooses each run's head itself: leave out {told.head_flag}")
+    values: dict[str, Any] = {name: given[name] for name in rdk.Workload.__dataclass_fields__}
+    values["extra_request_body"] = _body(extra_request_body)
+    workload = rdk.Workload(**values)
+    if result_filename:
+        result_filename.parent.mkdir(parents=True, exist_ok=True)
+        result_filename.open("a").close()  # fail now, and not after the run
 
     def log(line: str) -> None:
         err.print(printable(line), style="dim")
@@ -102,30 +111,18 @@ def bench(
             with result_filename.open("a") as file:
                 file.write(json.dumps(result.to_json()) + "\n")
 
-    with reporting():
-        if backend != "engine":
-            raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")
-        if report and not ablate:
-            raise rdk.RdkError("--report compares runs, so it needs --ablate")
-        check_report_path(report)
-        values: dict[str, Any] = {name: given[name] for name in rdk.Workload.__dataclass_fields__}
-        values["extra_request_body"] = _body(extra_request_body)
-        workload = rdk.Workload(**values)
-        if result_filename:
-            result_filename.parent.mkdir(parents=True, exist_ok=True)
-            result_filename.open("a").close()  # fail now, and not after the run
-        if ablate:
-            comparison = rdk.ablate(ablate, flags, workload, on_log=log, on_result=keep)
-            present(comparison, as_json, report)
-            for warning in comparison.warnings:
-                warn(warning)
-            raise typer.Exit(any(row.error for row in comparison.results))
-        result = rdk.bench(flags, workload, on_log=log)
-        if as_json:
-            print_json(result.to_json())
-        else:
-            _show(result)
-        keep(result)
+    begin("Starting SGLang")
+    if ablate:
+        comparison = rdk.ablate(ablate, flags, workload, on_log=log, on_result=keep)
+        present(comparison, as_json, report)
+        for warning in comparison.warnings:
+            warn(warning)
+        raise typer.Exit(any(row.error for row in comparison.results))
+    keep(result := rdk.bench(flags, workload, on_log=log))
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _show(result)
 
 
 def _body(text: str) -> dict[str, Any]:

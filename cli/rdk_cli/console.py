@@ -29,6 +29,11 @@ def say(text: object = "", end: str = "\n") -> None:
     out.print(printable(text), end=end)
 
 
+def begin(what: str) -> None:
+    """A first line, before the seconds that torch takes to import."""
+    err.print(printable(f"{what}..."), style="dim")
+
+
 def warn(message: object) -> None:
     err.print(printable(f"warning: {message}"), style="yellow")
 
@@ -76,8 +81,9 @@ def reporting() -> Iterator[None]:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress(what: str) -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line every half minute."""
+    begin(what)
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -100,12 +106,10 @@ def showing_progress() -> Iterator[Progress]:
         display.update(task.id, completed=done, total=total)
         if not err.is_terminal and done and time.monotonic() - logged > 30:
             logged = time.monotonic()
-            left = (
-                f" of {total:,}, about {(task.elapsed or 0) * (total / done - 1):.0f} s left"
-                if total
-                else ""
+            left = (task.elapsed or 0) * ((total or 0) / done - 1)
+            err.print(
+                f"{stage}: {done:,}" + (f" of {total:,}, about {left:.0f} s left" if total else "")
             )
-            err.print(f"{stage}: {done:,}{left}")
 
     try:
         yield update

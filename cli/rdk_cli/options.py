@@ -1,21 +1,104 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take. Each is checked as it is read, before torch is imported."""
 
+import re
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import rdk
+from rdk.arguments import DTYPES, check_model, one_of, parse_size, within
+from rdk.corpus.sources import check_exists
+from rdk.files import check_writable, real_path
+from rdk.maps import FORMATS
+from rdk.store.bundle import check_replaceable
 
-Model = Annotated[str, Argument(metavar="MODEL", help="The target: a hub name or a folder.")]
-BundleIn = Annotated[Path, Argument(metavar="DIR", help="A bundle.")]
-BundleOut = Annotated[Path, Option(metavar="DIR", help="The bundle to write.")]
+Check = Callable[[Any], object]
+
+
+def each(check: Check) -> Check:
+    """A callback that checks every value given, and changes none."""
+
+    def callback(given: Any) -> object:
+        for value in given if isinstance(given, list) else [] if given is None else [given]:
+            check(value)
+        return given
+
+    return callback
+
+
+def among(choices: Collection[str], what: str) -> Check:
+    return each(partial(one_of, choices, what))
+
+
+def counting(what: str) -> Check:
+    return each(partial(within, 1, 10**9, what))
+
+
+@each
+def a_size(size: str) -> None:
+    if parse_size(size, 10**7) < 1 or (size.endswith("%") and parse_size(size, 10**7) > 10**7):
+        raise rdk.RdkError(f"a map's size must be from 1 id to 100%, not {size}")
+
+
+@each
+def a_path(path: Path) -> None:
+    if not real_path(path).exists():
+        raise rdk.RdkError(f"{path} does not exist")
+
+
+@each
+def _a_device(name: str) -> None:
+    if not re.fullmatch(r"auto|(cpu|cuda|mps|[hnx]pu|xla|mtia|musa|mlu)(:\d+)?", name):
+        raise rdk.RdkError(f"device {name!r} is not available: name cpu, cuda, cuda:1 or auto")
+
+
+@each
+def _a_report(path: Path) -> None:
+    """So that no data file is overwritten by a slip."""
+    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
+        raise rdk.RdkError(f"will not overwrite {path} with a report: name an .html file")
+    check_writable(path)
+
+
+MODEL_HELP = "The target: a hub name or a folder."
+Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, callback=each(check_model))]
+BundleIn = Annotated[
+    Path, Argument(metavar="DIR", help="A bundle.", callback=each(rdk.open_bundle))
+]
+BundleOut = Annotated[
+    Path, Option(metavar="DIR", help="The bundle to write.", callback=each(check_replaceable))
+]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report with plots.")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Write a report with plots.", callback=_a_report)
+]
 MapSize = Annotated[
     str | None,
-    Option(metavar="K|P%", help="Ids in each map.", show_default="a quarter, at most 32,768"),
+    Option(
+        metavar="K|P%",
+        help="Ids in each map.",
+        show_default="a quarter, at most 32,768",
+        callback=a_size,
+    ),
+]
+Format = Annotated[
+    str | None,
+    Option(
+        metavar="|".join(FORMATS),
+        help="The engine that will read the map. For speculators, --out is a folder.",
+        show_default="sglang, unless --out ends in .json or .txt",
+        callback=among(FORMATS, "format"),
+    ),
+]
+VocabSize = Annotated[
+    int | None,
+    Option(
+        metavar="V", help="The model's vocab_size, if the input lacks it.", callback=counting("V")
+    ),
 ]
 
 Device = Annotated[
@@ -23,11 +106,16 @@ Device = Annotated[
     Option(
         help="cpu, cuda, cuda:1, ...; auto spreads a model over all GPUs.",
         show_default="the GPU, if any",
+        callback=_a_device,
     ),
 ]
 Dtype = Annotated[
     str | None,
-    Option(help="float32, bfloat16 or float16.", show_default="float32 on the CPU, else bfloat16"),
+    Option(
+        metavar="|".join(DTYPES),
+        show_default="float32 on the CPU, else bfloat16",
+        callback=among(DTYPES, "dtype"),
+    ),
 ]
 Trust = Annotated[
     bool, Option("--trust-remote-code", help="Let a model run Python code of its own.")
@@ -38,7 +126,10 @@ SOURCE_HELP = (
     "A text, JSON, JSONL, CSV or Parquet file, a folder, a pattern, - for standard input, or a "
     "dataset as NAME:CONFIG:SPLIT, such as Salesforce/wikitext:wikitext-103-raw-v1:train."
 )
-Sources = Annotated[list[str] | None, Option(metavar="SOURCE", help=f"{SOURCE_HELP} Repeatable.")]
+Sources = Annotated[
+    list[str] | None,
+    Option(metavar="SOURCE", help=f"{SOURCE_HELP} Repeatable.", callback=each(check_exists)),
+]
 Weights = Annotated[
     list[float] | None,
     Option(help="One for each --data: how many times its tokens count.", rich_help_panel=_DATA),
@@ -62,31 +153,25 @@ TopP = Annotated[
 TopK = Annotated[
     int | None, Option(help="Sample from this many tokens.", rich_help_panel=_DECODING)
 ]
-Seed = Annotated[int, Option(help="For sampling.", rich_help_panel=_DECODING)]
+_a_seed = each(partial(within, -(2**62), 2**62, "--seed"))
+Seed = Annotated[int, Option(help="For sampling.", rich_help_panel=_DECODING, callback=_a_seed)]
+NewTokens = Annotated[int, Option(callback=counting("--max-new-tokens"))]
 Tree = Annotated[
     str | None,
     Option(
         metavar="STEPS/TOPK/TOKENS",
         help="The draft's shape. Top-k 1 is a chain.",
         show_default="5/8/64; 3/1/4 for a small LM",
+        callback=each(lambda shape: rdk.TreeShape.parse(shape, "")),
         rich_help_panel=_DECODING,
     ),
 ]
 
 Values = Annotated[
     str | None,
-    Option(metavar="ids|offsets", help="What the file holds, where that cannot be told."),
+    Option(
+        metavar="ids|offsets",
+        help="What the file holds, where that cannot be told.",
+        callback=among(("ids", "offsets"), "kind of values"),
+    ),
 ]
-HEAD_NAMES = (
-    "full, pruned, prior, mean-row, affinity, affinity-linear, sketch, or a .py file of yours"
-)
-
-
-def corpus(
-    data: list[str] | None,
-    weights: list[float] | None = None,
-    column: str | None = None,
-    skip_bad: bool = False,
-    all_turns: bool = False,
-) -> "rdk.Corpus":
-    return rdk.Corpus(data or [], weights or [], column, skip_bad, all_turns)

@@ -1,69 +1,64 @@
 """What a bundle holds, what it measured, and how to serve with it."""
 
 import os
-from typing import Any
 
-import rdk
+from rdk.serving.engine import LAUNCHERS, launcher_of
+from rdk.store.bundle import FROM_TARGET, Bundle, verify
+from rdk.store.manifest import Manifest, Results
 from rdk_cli.console import say, show_table
 
 _MAPS = {"freq": "by frequency", "var": "by variance", "blend": "recommended"}
 
 
-def summarise(bundle: "rdk.Bundle", *, details: bool = False) -> None:
-    from rdk.bundle import MAPS, PROBS, VARIANCE, verify
-    from rdk.sglang.launch import serve_line
-
+def summarise(bundle: Bundle, *, details: bool = False) -> None:
     if os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0":
         return
-    manifest = bundle.manifest
-    models, results = manifest["models"], manifest["results"]
-    say(f"{bundle.path}: {models['target']}, {manifest['data']['tokens']:,} tokens")
+    about = bundle.about
+    say(f"{bundle.path}: {about.models.target}, {about.data.tokens:,} tokens")
     if details:
-        _describe(manifest)
-    if results:
-        show_table(["head", "bytes read", "of full", "retention"], _rows(manifest))
-        how = "" if manifest["sketch"] else ", with the target as its own drafter"
-        how = how if results["against"] == "target" else ", as agreement with the full head"
-        say(f"Retention is measured on {results['positions']:,} held-out positions{how}.")
-    if missing := [
-        name for name in (MAPS["var"], PROBS, VARIANCE) if name not in manifest["files"]
-    ]:
-        say(f"{', '.join(missing)} need the target's probabilities: `rdk build MODEL` makes them.")
-
+        _describe(about)
+    if results := about.results:
+        show_table(["head", "bytes read", "of full", "retention"], _rows(about, results))
+        how = "" if about.sketch else ", with the target as its own drafter"
+        how = how if results.against == "target" else ", as agreement with the full head"
+        say(f"Retention is measured on {results.positions:,} held-out positions{how}.")
+    if missing := ", ".join(sorted(FROM_TARGET.difference(about.files))):
+        say(f"{missing} need the target's probabilities: `rdk build MODEL` makes them.")
     verify(bundle)
-    if manifest["sketch"]:
-        say(f"\nServe with the sketch head:\n  {serve_line(bundle)}")
-    else:
-        say(f"\nServe with the map and your EAGLE drafter:\n  {serve_line(bundle)}")
+    say(f"\nServe with {'the sketch head' if about.sketch else 'the map and your EAGLE drafter'}:")
+    for engine in LAUNCHERS:
+        say(f"  {launcher_of(engine).serve_line(bundle)}")
+    if not about.sketch:
         say("\nFor the sketch head, which still drafts rare tokens, run `rdk build` with --draft.")
 
 
-def _describe(manifest: dict[str, Any]) -> None:
-    models, data, vocabulary = manifest["models"], manifest["data"], manifest["vocabulary"]
-    skipped = f"; {data['skipped']:,} bad records skipped" if data["skipped"] else ""
+def _describe(about: Manifest) -> None:
+    models, data, vocabulary = about.models, about.data, about.vocabulary
+    skipped = f"; {data.skipped:,} bad records skipped" if data.skipped else ""
     facts = {
-        "format": f"{manifest['format']}, written by RDK {manifest['rdk']}",
-        "drafter": f"{models['draft']} ({models['algorithm']})" if models["draft"] else "none",
-        "vocabulary": f"{vocabulary['size']:,} ids, tokenizer {vocabulary['fingerprint'][:12]}",
-        "data": (", ".join(data["sources"]) or "answers to the built-in prompts") + skipped,
-        "maps": f"{manifest['settings']['size']:,} ids each",
-        "files": ", ".join(manifest["files"]),
+        "format": f"{about.format}, written by RDK {about.rdk}",
+        "drafter": f"{models.draft} ({models.algorithm})" if models.draft else "none",
+        "vocabulary": f"{vocabulary.size:,} ids, tokenizer {vocabulary.fingerprint[:12]}",
+        "data": (", ".join(data.sources) or "answers to the built-in prompts") + skipped,
+        "maps": f"{about.settings.size:,} ids each",
+        "files": ", ".join(about.files),
     }
     for name, fact in facts.items():
         say(f"  {name:<11}{fact}")
 
 
-def _rows(manifest: dict[str, Any]) -> list[list[str]]:
-    heads, sketch = manifest["results"]["heads"], manifest["sketch"]
-    names = {by: f"map of {manifest['settings']['size']:,}, {name}" for by, name in _MAPS.items()}
-    if sketch:
-        names["sketch"] = "sketch: rank {rank}, {hot} hot, {candidates} candidates".format(**sketch)
+def _rows(about: Manifest, results: Results) -> list[list[str]]:
+    names = {by: f"map of {about.settings.size:,}, {name}" for by, name in _MAPS.items()}
+    if sketch := about.sketch:
+        names["sketch"] = (
+            f"sketch: rank {sketch.rank}, {sketch.hot} hot, {sketch.candidates} candidates"
+        )
     return [
         [
             names.get(name, name),
-            f"{row['bytes'] / 1e6:,.2f} MB",
-            f"{row['bytes'] / heads['full']['bytes']:.3f}",
-            "n/a" if row["retention"] is None else f"{row['retention']:.1f}%",
+            f"{row.bytes / 1e6:,.2f} MB",
+            f"{row.bytes / results.heads['full'].bytes:.3f}",
+            "n/a" if row.retention is None else f"{row.retention:.1f}%",
         ]
-        for name, row in heads.items()
+        for name, row in results.heads.items()
     ]

@@ -15,7 +15,7 @@ from typing import Any
 
 from rdk.corpus.documents import Document
 from rdk.corpus.faults import Faults
-from rdk.corpus.files import FORMATS, FileReader, suffix_of
+from rdk.corpus.file_reader import FORMATS, FileReader, suffix_of
 from rdk.errors import RdkError, RdkWarning, first_line
 from rdk.files import StrPath
 
@@ -61,10 +61,28 @@ class Stream:
     weight: float
 
 
+def check_exists(source: str) -> None:
+    """Without reading it. Only a name that could be a dataset's must wait to be tried."""
+    path = os.path.expanduser(source)
+    is_dataset = _DATASET.fullmatch(source) and suffix_of(Path(source)) not in FORMATS
+    here = os.path.exists(path) or os.path.isdir(path.partition(":")[0])
+    if not (
+        source == STDIN
+        or is_dataset
+        or here
+        or any(map(os.path.isfile, glob.iglob(path, recursive=True)))
+    ):
+        raise RdkError(
+            f"{source} {'matches no file' if glob.has_magic(source) else 'does not exist'}"
+        )
+
+
 class Reader:
     """Reads a corpus. Each source's first document is read at once, to fail before long work."""
 
-    def __init__(self, corpus: Corpus, *, by_line: bool = False) -> None:
+    def __init__(self, corpus: Corpus, *, by_line: bool = False, ranks: int = 1) -> None:
+        if ranks > 1 and STDIN in corpus.sources:
+            raise RdkError("ranks cannot share standard input: save it to a file")
         self.corpus = corpus
         self.names = [str(source) for source in corpus.sources]
         self.faults = Faults(corpus.skip_bad)
@@ -109,12 +127,8 @@ class Reader:
             return self._read_dataset(source, folder, *choice)
         if matches := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):
             return chain.from_iterable(self._files.read(Path(match)) for match in matches)
-        match = _DATASET.fullmatch(source)
-        if match is None or suffix_of(path) in FORMATS:
-            raise RdkError(
-                f"{source} {'matches no file' if glob.has_magic(source) else 'does not exist'}"
-            )
-        return self._read_dataset(source, match[1], match[2], match[3])
+        check_exists(source)
+        return self._read_dataset(source, *source.split(":", 2))
 
     def _read_dataset(
         self, source: str, name: str, config: str | None = None, split: str | None = None

@@ -6,12 +6,11 @@ Both formulas come from summaries of the paper, whose full text we could not ope
 import torch
 from torch import Tensor
 
-from rdk.heads.base import Head, spread
-from rdk.heads.materials import Materials
+from rdk.heads.head import spread
 from rdk.heads.pruned import HotRowsHead
-from rdk.logits import Shaping
+from rdk.output_layer import OutputLayer
 from rdk.stats.covariance import Covariances
-from rdk.stats.sample import Sample
+from rdk.stats.reservoir import Reservoir
 
 TEMPERATURES = tuple(10.0**power for power in range(-12, -1))
 _NEGLIGIBLE = 1e-7  # entries of M below this are dropped
@@ -20,10 +19,11 @@ _NEGLIGIBLE = 1e-7  # entries of M below this are dropped
 class AffinityHead(HotRowsHead):
     """Mᵀ q, with q the pruned distribution and M the row softmax of the covariances."""
 
-    def __init__(
-        self, weight: Tensor, hot: Tensor, covariances: Covariances, temperature: float
-    ) -> None:
-        super().__init__(weight, hot)
+    takes = ("hot", "affinities")
+
+    def __init__(self, output: OutputLayer, hot: Tensor, affinities: tuple[Covariances, float]):
+        super().__init__(output, hot)
+        covariances, temperature = affinities
         place = torch.full((self.vocab_size,), -1).index_copy_(0, hot.cpu(), torch.arange(len(hot)))
         sources = place[covariances.rows]
         sources, targets, values = (
@@ -35,11 +35,7 @@ class AffinityHead(HotRowsHead):
         shares = ((values - highest[sources]) / temperature).exp()
         sources, targets, shares = (x[shares > _NEGLIGIBLE] for x in (sources, targets, shares))
         shares /= torch.zeros_like(highest).index_add_(0, sources, shares)[sources]
-        self._entries = [x.to(weight.device) for x in (sources, targets, shares.float()[:, None])]
-
-    @classmethod
-    def make(cls, materials: Materials) -> Head:
-        return cls(materials.weight, materials.hot, *materials.affinities)
+        self._entries = [x.to(output.device) for x in (sources, targets, shares.float()[:, None])]
 
     @property
     def bytes_per_step(self) -> int:
@@ -58,13 +54,11 @@ class AffinityHead(HotRowsHead):
 class LinearAffinityHead(HotRowsHead):
     """The O(V) form: (N q + θ p) / (N + p), normalised, with θ = p · q and N = V."""
 
-    def __init__(self, weight: Tensor, hot: Tensor, weaker: Tensor) -> None:
-        super().__init__(weight, hot)
-        self._weaker = weaker.to(weight.device, torch.float32)
+    takes = ("hot", "weaker")
 
-    @classmethod
-    def make(cls, materials: Materials) -> Head:
-        return cls(materials.weight, materials.hot, materials.weaker)
+    def __init__(self, output: OutputLayer, hot: Tensor, weaker: Tensor) -> None:
+        super().__init__(output, hot)
+        self._weaker = weaker.to(output.device, torch.float32)
 
     @property
     def bytes_per_step(self) -> int:
@@ -78,17 +72,16 @@ class LinearAffinityHead(HotRowsHead):
 
 
 def choose_temperature(
-    weight: Tensor, shaping: Shaping, hot: Tensor, covariances: Covariances, held_out: Sample
+    output: OutputLayer, hot: Tensor, covariances: Covariances, held_out: Reservoir
 ) -> float:
     """The one whose drafts overlap most with the target's top tokens."""
     columns = (
-        held_out[name][:1024].to(weight.device).split(32) for name in ("hidden", "ids", "probs")
+        held_out[name][:1024].to(output.device).split(32) for name in ("hidden", "ids", "probs")
     )
     batches = list(zip(*columns, strict=True))
 
     def overlap(temperature: float) -> float:
-        head = AffinityHead(weight, hot, covariances, temperature)
-        head.shaping = shaping
+        head = AffinityHead(output, hot, (covariances, temperature))
         return sum(
             float(head.probs(hidden).gather(1, ids.long()).minimum(probs).sum())
             for hidden, ids, probs in batches

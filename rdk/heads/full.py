@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head
+from rdk.heads.head import BuiltIn
 
 
-class FullHead(Head):
+class FullHead(BuiltIn):
     @property
     def bytes_per_step(self) -> int:
-        return 2 * self.weight.numel()
+        return len(self.output) * self.output.row_bytes
 
     def distribution(self, hidden: Tensor) -> Tensor:
-        return self.logits(hidden, self.weight).softmax(-1)
+        return self.output.logits(hidden).softmax(-1)

@@ -9,25 +9,22 @@ import math
 import torch
 from torch import Tensor
 
-from rdk.heads.base import Head
-from rdk.heads.materials import Materials
 from rdk.heads.prior import cold_shares
 from rdk.heads.pruned import HotRowsHead
+from rdk.output_layer import OutputLayer
 
 
 class MeanRowHead(HotRowsHead):
-    def __init__(self, weight: Tensor, hot: Tensor, weaker: Tensor) -> None:
-        super().__init__(weight, hot)
-        cold, self._shares = cold_shares(self.hot, weaker)
-        count = self.vocab_size - len(hot)
-        parts = zip(self.weight.split(16384), cold.split(16384), strict=True)
-        total = torch.stack([rows[kept].sum(0, dtype=torch.float32) for rows, kept in parts]).sum(0)
-        self.rows = torch.cat([self.rows, (total / max(count, 1))[None].to(weight.dtype)])
-        self._log_count = math.log(count) if count else -math.inf
+    takes = ("hot", "weaker")
 
-    @classmethod
-    def make(cls, materials: Materials) -> Head:
-        return cls(materials.weight, materials.hot, materials.weaker)
+    def __init__(self, output: OutputLayer, hot: Tensor, weaker: Tensor) -> None:
+        super().__init__(output, hot)
+        self._shares = cold_shares(self.hot, weaker)[1]
+        count = self.vocab_size - len(hot)
+        total = torch.stack([chunk.sum(0) for chunk in output.chunks()]).sum(0)
+        total -= self.rows.sum(0, dtype=torch.float32)
+        self.rows = torch.cat([self.rows, (total / max(count, 1))[None].to(output.dtype)])
+        self._log_count = math.log(count) if count else -math.inf
 
     @property
     def bytes_per_step(self) -> int:

@@ -6,22 +6,18 @@ It computes the full head, so it saves no time. It shows what a fixed prior can 
 import torch
 from torch import Tensor
 
-from rdk.heads.base import Head
 from rdk.heads.full import FullHead
-from rdk.heads.materials import Materials
+from rdk.output_layer import OutputLayer
 
 
 class PriorHead(FullHead):
+    takes = ("hot", "weaker")
     uses_map = True
 
-    def __init__(self, weight: Tensor, hot: Tensor, weaker: Tensor) -> None:
-        super().__init__(weight)
-        self.hot = hot.to(weight.device)
+    def __init__(self, output: OutputLayer, hot: Tensor, weaker: Tensor) -> None:
+        super().__init__(output)
+        self.hot = hot.to(output.device)
         self._cold, self._shares = cold_shares(self.hot, weaker)
-
-    @classmethod
-    def make(cls, materials: Materials) -> Head:
-        return cls(materials.weight, materials.hot, materials.weaker)
 
     def distribution(self, hidden: Tensor) -> Tensor:
         probs = super().distribution(hidden)

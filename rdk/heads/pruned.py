@@ -2,33 +2,31 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head, spread, top
-from rdk.heads.materials import Materials
+from rdk.heads.head import BuiltIn, spread, top
+from rdk.output_layer import OutputLayer
 
 
-class HotRowsHead(Head):
+class HotRowsHead(BuiltIn):
     """What the heads share that read only a map's rows."""
 
     uses_map = True
     hot: Tensor
 
-    def __init__(self, weight: Tensor, hot: Tensor) -> None:
-        super().__init__(weight)
-        self.hot = hot.to(weight.device)
-        self.rows = self.weight[self.hot]
+    def __init__(self, output: OutputLayer, hot: Tensor) -> None:
+        super().__init__(output)
+        self.hot = hot.to(output.device)
+        self.rows = output.rows(hot)
 
     @property
     def bytes_per_step(self) -> int:
-        return 2 * self.rows.numel()
+        return len(self.rows) * self.output.row_bytes
 
     def hot_probs(self, hidden: Tensor) -> Tensor:
         return self.logits(hidden, self.rows).softmax(-1)
 
 
 class PrunedHead(HotRowsHead):
-    @classmethod
-    def make(cls, materials: Materials) -> Head:
-        return cls(materials.weight, materials.hot)
+    takes = ("hot",)
 
     def distribution(self, hidden: Tensor) -> Tensor:
         return spread(self.hot_probs(hidden), self.hot, self.vocab_size)

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from rdk.heads.base import Head, spread
+from rdk.heads.head import Head, spread
+from rdk.output_layer import OutputLayer
 
 
 class Remapped(Head):
-    def __init__(self, inner: Head, token_ids: Tensor, vocab_size: int) -> None:
-        super().__init__(inner.weight)
-        self.inner = inner
-        self.vocab_size = vocab_size
-        self._token_ids = token_ids.to(inner.weight.device)
+    def __init__(self, inner: Head, output: OutputLayer, token_ids: Tensor) -> None:
+        super().__init__(output)
+        self.inner, self.vocab_size = inner, output.vocab_size
+        self._token_ids = token_ids.to(output.device)
         self.hot = self._token_ids if inner.hot is None else self._token_ids[inner.hot]
 
     @property
@@ -25,3 +25,8 @@ class Remapped(Head):
             return super().best(hidden, k)
         probs, rows = self.inner.best(hidden, k)
         return probs, self._token_ids[rows]
+
+
+def in_target_ids(head: Head, output: OutputLayer) -> Head:
+    """`head`, which knows only the rows of `output`, as the drafter's head."""
+    return head if output.token_ids is None else Remapped(head, output, output.token_ids)

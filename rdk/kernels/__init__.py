@@ -1,4 +1,4 @@
-"""The sketch head's draft step, in Triton (`fused`) and in torch (`twin`). Knows only tensors.
+"""The sketch head's draft step, in Triton (`fused`) and in torch (`reference`). Knows only tensors.
 
 project   one matmul gives the hot logits and the int8 query z
 scan      codes @ z estimates every cold logit; each group of tokens yields its winner

@@ -34,7 +34,7 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 
 @triton.jit
 def finite(logits: tl.tensor) -> tl.tensor:
-    """As `twin.finite`."""
+    """As `reference.finite`."""
     return tl.where(logits > EXCLUDED, tl.minimum(logits, -EXCLUDED), EXCLUDED)
 
 

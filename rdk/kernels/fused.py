@@ -13,13 +13,17 @@ _ROWS = 4096  # at a time, which keeps every offset within int32
 
 
 class TritonStep:
-    """As `TorchStep`, for a contiguous 16-bit weight."""
+    """As `ReferenceStep`, for a contiguous 16-bit weight."""
 
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
 
+    def operands_changed(self) -> None:
+        """The kernels read the operands where they lie."""
+
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         op = self.operands
+        op.check(hidden)
         hidden = hidden.to(op.weight.dtype).contiguous()
         logits = torch.empty(len(hidden), op.width, dtype=torch.float32, device=hidden.device)
         ids = torch.empty(len(hidden), op.width, dtype=torch.long, device=hidden.device)

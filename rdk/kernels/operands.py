@@ -21,7 +21,7 @@ class Sketch:
     """
 
     projection: Tensor  # bfloat16 [r, d], within [-1, 1] so that float16 can hold it too
-    gain: float
+    gain: Tensor  # float32 []
     offset: Tensor  # float32 [r]
     codes: Tensor  # int8 [V, r / 4], see `pack`
     scale: Tensor  # bfloat16 [V]
@@ -58,6 +58,19 @@ class Operands:
     def width(self) -> int:
         return len(self.hot) + self.slices * PICKS
 
+    def tensors(self) -> list[Tensor]:
+        """All that a fit decides."""
+        return [*vars(self.sketch).values(), self.hot]
+
+    def check(self, hidden: Tensor) -> None:
+        """The kernels compute addresses from these, and would read anything without a word."""
+        if (hidden.shape[1:], hidden.device) != (self.weight.shape[1:], self.weight.device):
+            raise ValueError(f"states of shape {hidden.shape} on {hidden.device} do not fit")
+        if not all(tensor.is_contiguous() for tensor in [self.weight, *self.tensors()]):
+            raise ValueError("the weight and the sketch must be contiguous")
+        if self.weight.element_size() != 2 or self.sketch.projection.dtype != self.weight.dtype:
+            raise ValueError("the weight and the projection must be of one 16-bit dtype")
+
 
 def arrange(sketch: Sketch, weight: Tensor, hot: Tensor, candidates: int) -> Operands:
     """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`."""
@@ -68,13 +81,13 @@ def arrange(sketch: Sketch, weight: Tensor, hot: Tensor, candidates: int) -> Ope
     groups = math.ceil(size / lanes / step) * step
     slices = candidates // PICKS
     ids = torch.arange(lanes * groups, device=device).view(lanes, -1, slices).permute(2, 1, 0)
-    hot = hot.to(device)
+    hot = hot.to(device, copy=True)
     excluded = (ids >= size) | torch.isin(ids, hot)
     rows = ids.flatten().clamp(max=size - 1)
     ordered = Sketch(
-        projection=sketch.projection.to(weight).contiguous(),
-        gain=sketch.gain,
-        offset=sketch.offset.to(device),
+        projection=sketch.projection.to(weight, copy=True).contiguous(),
+        gain=sketch.gain.to(device, copy=True),
+        offset=sketch.offset.to(device, copy=True),
         codes=sketch.codes.to(device)[rows],
         scale=sketch.scale.to(device)[rows],
         bias=sketch.bias.to(device)[rows].masked_fill(excluded.flatten(), EXCLUDED),

@@ -58,7 +58,7 @@ def _project(
         tl.store(logits + cell, finite(total), wanted)
         tl.store(ids + cell, token[None, :], wanted)
     else:
-        query = tl.floor(total * gain - tl.load(offset + n) + 0.5)
+        query = tl.floor(total * tl.load(gain) - tl.load(offset + n) + 0.5)
         query = tl.where(query > -127, tl.minimum(query, 127), -127)
         tl.store(z + m[:, None] * RANK + n, query.to(tl.int8), (m < rows)[:, None])
 

@@ -1,1 +1,4 @@
-"""From statistics to token maps and weaker-drafter probabilities."""
+"""Ranking, checking and converting token maps, and weaker-drafter probabilities."""
+
+RANKINGS = ("freq", "var", "mean", "blend")
+FORMATS = ("sglang", "d2t", "speculators", "trtllm", "json", "txt")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rdk.errors import RdkError
-from rdk.files import load_vector
+from rdk.tensor_files import load_vector
 
 
 def load_map(path: Path, vocab_size: int) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from rdk.corpus.encoding import Encoder, Excerpt
+from rdk.corpus.encoder import Encoder, Excerpt
 
 OTHER = "no letters"
 

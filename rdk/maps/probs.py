@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.maps.select import scores
-from rdk.models.vocabulary import Vocabulary
 from rdk.stats.statistics import Statistics
+from rdk.vocabulary import Vocabulary
 
 
 def probabilities(

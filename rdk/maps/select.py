@@ -1,18 +1,17 @@
 """Ranking tokens, and cutting a map from the ranking."""
 
 import math
-import re
 import warnings
 from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
+from rdk.arguments import one_of, parse_size
 from rdk.errors import RdkError, RdkWarning
-from rdk.models.vocabulary import Vocabulary
+from rdk.maps import RANKINGS
 from rdk.stats.statistics import Statistics
-
-RANKINGS = ("freq", "var", "mean", "blend")
+from rdk.vocabulary import Vocabulary
 
 # The id order counts for as much as this many tokens of text.
 _PRIOR_TOKENS = 10_000
@@ -27,8 +26,7 @@ def scores(statistics: Statistics, by: str) -> Tensor:
         # BPE ids are roughly in order of frequency over far more text than a calibration sees.
         zipf = 1 / (torch.arange(len(statistics.counts), dtype=torch.float64) + 256)
         return statistics.expected_counts + _PRIOR_TOKENS * zipf / zipf.sum()
-    if by not in RANKINGS:
-        raise RdkError(f"unknown ranking {by!r}: choose from {', '.join(RANKINGS)}")
+    one_of(RANKINGS, "ranking", by)
     if not target.count:
         raise RdkError(f"{by!r} needs the target's probabilities: use `rdk build`, not `rdk count`")
     return target.variance if by == "var" else target.mean
@@ -37,6 +35,11 @@ def scores(statistics: Statistics, by: str) -> Tensor:
 def ranking(values: Tensor) -> Tensor:
     """Every id, the highest value first. Of equal values, the lower id comes first."""
     return values.argsort(descending=True, stable=True)
+
+
+def rankings(statistics: Statistics) -> list[str]:
+    """Those that a bundle with these statistics has a map for."""
+    return ["freq", "var", "blend"] if statistics.target.count else ["freq", "blend"]
 
 
 def top_ids(values: Tensor, size: int, keep: Collection[int] = ()) -> list[int]:
@@ -87,16 +90,6 @@ def warn_if_filled(values: Tensor, size: int) -> None:
             RdkWarning,
             stacklevel=3,
         )
-
-
-def parse_size(size: int | str, vocab_size: int) -> int:
-    """A number of ids, or a percentage of the vocabulary such as "25%", rounded down."""
-    text = str(size).strip()
-    if re.fullmatch(r"-?\d+([,_]\d{3})*", text):
-        return int(text.replace(",", ""))
-    if re.fullmatch(r"(\d+\.?\d*|\.\d+) ?%", text):
-        return math.floor(round(vocab_size * float(text[:-1]) / 100, 6))
-    raise RdkError(f"a size is a number of ids or a percentage such as 25%, not {text!r}")
 
 
 def map_size(size: int | str | None, vocabulary: Vocabulary) -> int:

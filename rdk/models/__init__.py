@@ -1,1 +1,1 @@
-"""Targets, drafters and their vocabularies, on transformers."""
+"""A model's tokenizer, config and weights, on transformers."""

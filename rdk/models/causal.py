@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rdk.errors import RdkError
-from rdk.logits import Shaping
+from rdk.logit_transform import LogitTransform
 from rdk.models.attention import without_cudnn
-from rdk.models.loading import Loading, load_causal_lm
+from rdk.models.placement import LoadOptions
+from rdk.models.source import ModelSource
+from rdk.output_layer import OutputLayer
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,13 @@ class States:
 class CausalLM:
     """Gives the states that enter the head, and the model's own logits for such states."""
 
-    def __init__(self, name: str, options: Loading) -> None:
-        self.name = name
-        self.device = options.device
-        self.model: Any = load_causal_lm(name, options)
+    def __init__(self, source: ModelSource, options: LoadOptions) -> None:
+        self.source, self.name, self.options = source, source.name, options
+        self.device, self.context = options.device, source.context
+        self.model: Any = source.load(options)
         self.config = config = self.model.config.get_text_config()
         self.head: torch.nn.Linear = self.model.get_output_embeddings()
-        self.context: int = getattr(config, "max_position_embeddings", None) or 2**20
-        self.shaping = Shaping(
+        self.transform = LogitTransform(
             (getattr(config, "logit_scale", None) or 1)
             / (getattr(config, "logits_scaling", None) or 1),
             getattr(config, "final_logit_softcapping", None) or None,
@@ -72,20 +73,16 @@ class CausalLM:
         return [states[row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self.shaping(self.head(hidden).to(self.device))
+        return self.transform(self.head(hidden).to(self.device))
 
-    def head_weight(self, *, ignore_bias: bool = False) -> Tensor:
-        """[V, d] on this model's device, wherever a device map keeps it."""
+    def output_layer(self, *, ignore_bias: bool = False) -> OutputLayer:
+        """On this model's device, wherever a device map keeps the head."""
         if not ignore_bias and self.head.bias is not None and self.head.bias.any():
             raise RdkError(f"the head of {self.name} has a bias, which draft heads do not support")
         weight = self.head.weight.data
-        if not weight.is_floating_point() or weight.element_size() < 2:
-            raise RdkError(
-                f"the head of {self.name} is quantised, which draft heads do not support"
-            )
         if weight.is_meta:
             weight = self.head._hf_hook.weights_map["weight"]  # type: ignore[union-attr, index]
-        return weight.to(self.device)
+        return OutputLayer(weight.to(self.device), self.config.vocab_size, None, self.transform)
 
     @contextmanager
     def _tapped(self) -> Iterator[list[Tensor]]:

@@ -1,7 +1,8 @@
-"""The tensors of a checkpoint that transformers has no class for."""
+"""A checkpoint as it lies on disk: a drafter's may be one that transformers has no class for."""
 
 import json
 import pickle
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,34 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from rdk.errors import RdkError
-from rdk.models.loading import loading
+from rdk.models.source import loading
 
 
-def read_config(name: str) -> dict[str, Any]:
-    """config.json as it stands: a drafter's may name an architecture that only engines know."""
-    with loading("config", name):
-        return dict(json.loads((_folder(name, "config.json") / "config.json").read_bytes()))
+class Checkpoint:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with loading("config", name):
+            path = self._folder("config.json") / "config.json"
+            self.config: dict[str, Any] = dict(json.loads(path.read_bytes()))
+        self.architecture: str = next(iter(self.config.get("architectures") or ()), "")
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """From safetensors files, or else from pytorch_model*.bin."""
+        with loading("weights", self.name):
+            for pattern, load in (("*.safetensors", load_file), ("pytorch_model*.bin", _load_bin)):
+                if shards := [load(file) for file in sorted(self._folder(pattern).glob(pattern))]:
+                    return {plain_name(key): x for shard in shards for key, x in shard.items()}
+        raise RdkError(f"{self.name} has no .safetensors or pytorch_model.bin file")
+
+    def _folder(self, pattern: str) -> Path:
+        local = Path(self.name).is_dir()
+        return Path(self.name if local else snapshot_download(self.name, allow_patterns=[pattern]))
 
 
-def read_tensors(name: str) -> dict[str, Tensor]:
-    """Every tensor, from safetensors files or else from pytorch_model*.bin, without `model.`."""
-    with loading("weights", name):
-        if files := _files(name, "*.safetensors"):
-            shards = [load_file(file) for file in files]
-        elif files := _files(name, "pytorch_model*.bin"):
-            shards = [_load_bin(file) for file in files]
-        else:
-            raise RdkError(f"{name} has no .safetensors or pytorch_model.bin file")
-    return {key.removeprefix("model."): value for shard in shards for key, value in shard.items()}
+def plain_name(key: str) -> str:
+    """One spelling for the several that published drafters use."""
+    return key.removeprefix("model.").replace("eagle_fc.", "fc.").replace("midlayer.", "layers.0.")
 
 
 def _load_bin(file: Path) -> dict[str, Tensor]:
@@ -37,11 +47,3 @@ def _load_bin(file: Path) -> dict[str, Tensor]:
         return dict(torch.load(file, map_location="cpu", weights_only=True))
     except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise RdkError(f"{file} is damaged, or holds more than tensors") from error
-
-
-def _files(name: str, pattern: str) -> list[Path]:
-    return sorted(_folder(name, pattern).glob(pattern))
-
-
-def _folder(name: str, pattern: str) -> Path:
-    return Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=[pattern]))

@@ -95,10 +95,10 @@ def _eagle_class(family: str) -> type:
 
 def _load_eagle(original: Any, model: Any, weights: Iterable[tuple[str, Tensor]]) -> None:
     """Under the names that SGLang expects. It would leave a missing bias random."""
+    from rdk.models.checkpoint import plain_name
+
     unused = ("lm_head.", "norm.", "layers.0.input_layernorm.")
-    named = {
-        name.removeprefix("model.").replace("eagle_fc.", "fc."): weight for name, weight in weights
-    }
+    named = {plain_name(name): weight for name, weight in weights}
     if not hasattr(model, "_rdk_loaded"):  # a later weight update may bring only some tensors
         model._rdk_loaded = True
         if "fc.weight" not in named:

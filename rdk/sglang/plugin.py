@@ -5,14 +5,15 @@ is given, and then stops the start-up: SGLang never serves without the head that
 """
 
 import argparse
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+from rdk.serving.engine import Options
 from rdk.sglang import drafts, flags
-from rdk.sglang.flags import Flags
 from rdk.sglang.hooks import around
 
 # ServerArgs has a fixed set of fields, but pickles underscore attributes along to its workers.
@@ -38,21 +39,21 @@ def register() -> None:
     around(ServerArgs, "add_cli_args", _add_cli_args, static=True)
 
 
-def _carrying(server_args: Any, given: Flags) -> Any:
+def settling_drafts(server_args: Any) -> Any:
+    """Have a published draft start with SGLang's own head too, as it does with ours."""
+    setattr(server_args, _ATTRIBUTE, _options_of(server_args))
+    return server_args
+
+
+def _carrying(server_args: Any, given: Options | None) -> Any:
     if given:
         flags.check_version(version("sglang"))
         setattr(server_args, _ATTRIBUTE, given)
     return server_args
 
 
-def settling_drafts(server_args: Any) -> Any:
-    """Have a published draft start with SGLang's own head too, as it does with ours."""
-    setattr(server_args, _ATTRIBUTE, _flags_of(server_args))
-    return server_args
-
-
-def _flags_of(owner: Any) -> Flags:
-    return getattr(getattr(owner, "server_args", owner), _ATTRIBUTE, None) or Flags()
+def _options_of(owner: Any) -> Options | None:
+    return getattr(getattr(owner, "server_args", owner), _ATTRIBUTE, None)
 
 
 class _WithFlags:
@@ -62,7 +63,7 @@ class _WithFlags:
         self._original = original
 
     def __call__(self, **kwargs: Any) -> Any:
-        given = Flags.take(kwargs)
+        given = flags.take(kwargs)
         return _carrying(self._original(**kwargs), given)
 
     def __getattr__(self, name: str) -> Any:
@@ -71,27 +72,28 @@ class _WithFlags:
 
 def _add_cli_args(original: Callable[..., None], parser: argparse.ArgumentParser) -> None:
     original(parser)
-    flags.add_to(parser)
+    group = parser.add_argument_group("RDK")
+    for flag in flags.FLAGS.values():
+        group.add_argument(flag.name, metavar=flag.metavar, help=flag.help)
 
 
 def _from_cli_args(original: Callable[..., Any], args: argparse.Namespace) -> Any:
-    return _carrying(original(args), Flags.take(dict(vars(args))))
+    return _carrying(original(args), flags.take(dict(vars(args))))
 
 
 def _check_server_args(original: Callable[..., None], server_args: Any) -> None:
     original(server_args)
-    if given := _flags_of(server_args):
+    if given := _options_of(server_args):
         from sglang.srt.server_args import resolving_view
 
         flags.check(given, resolving_view(server_args))
 
 
 def _init_model_worker(original: Callable[..., None], scheduler: Any) -> None:
-    if given := _flags_of(scheduler):
-        from rdk.sglang.install import installing
+    if given := _options_of(scheduler):
+        from rdk.sglang.adapter import init_model_worker
 
-        with installing(given, scheduler):
-            original(scheduler)
+        init_model_worker(original, scheduler, given)
     else:
         original(scheduler)
 
@@ -113,10 +115,10 @@ def _config_draft_model(original: Callable[..., None], config: Any) -> None:
 
 def _shutdown(original: Callable[..., None], engine: Any) -> None:
     """The scheduler is about to be killed. Flushing its cache makes it save the record."""
-    if _flags_of(engine).speculative_rdk_record and not getattr(engine, "_rdk_saved", False):
+    given = _options_of(engine)
+    if given and given.record and not getattr(engine, "_rdk_saved", False):
         engine._rdk_saved = True
-        from rdk.sglang.internals import flush_if_alive
-
         with suppress(Exception):  # nothing may stand in the way of a shutdown
-            flush_if_alive(engine)
+            flush = asyncio.wait_for(engine.tokenizer_manager.flush_cache(), 60)
+            engine.loop.run_until_complete(flush)
     original(engine)

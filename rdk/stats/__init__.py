@@ -1,1 +1,1 @@
-"""Mergeable statistics of tokens and hidden states, and the pass that gathers them."""
+"""Statistics of tokens and hidden states, in forms that merge. Nothing here runs a model."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rdk.stats import shingles
 from rdk.stats.moments import Moments
-from rdk.stats.sample import Sample
+from rdk.stats.reservoir import Reservoir
 
 TOP_TOKENS = 32  # of the target's distribution, kept at each sampled position
 SAMPLED_POSITIONS = 8192
@@ -22,7 +22,9 @@ class Statistics:
     counts: Tensor  # int64 [V]: how often each token occurred; float64 under fractional weights
     target: Moments = field(default_factory=Moments.empty)  # of the target's probabilities, [V]
     drafter: Moments = field(default_factory=Moments.empty)  # of the drafter's states, [d, d]
-    tops: Sample = field(default_factory=lambda: Sample(SAMPLED_POSITIONS))  # "ids" and "probs"
+    tops: Reservoir = field(
+        default_factory=lambda: Reservoir(SAMPLED_POSITIONS)
+    )  # "ids" and "probs"
     shingles: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int32))
     # [V]: the part of `counts` that the target never read, where it read some and not all.
     unread: Tensor | None = None
@@ -42,14 +44,16 @@ class Statistics:
         return torch.zeros_like(self.counts) if self.target.count else self.counts
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        target, unread = self.target + other.target, self._unread_counts() + other._unread_counts()
+        target, unread = self.target + other.target, None
+        if target.count and any(x.unread is not None or not x.target.count for x in (self, other)):
+            unread = self._unread_counts() + other._unread_counts()
         return Statistics(
             self.counts + other.counts,
             target,
             self.drafter + other.drafter,
             self.tops + other.tops,
             shingles.union(self.shingles, other.shingles) if len(other.shingles) else self.shingles,
-            unread if target.count and unread.any() else None,
+            unread if unread is not None and unread.any() else None,
         )
 
     def to_tensors(self) -> dict[str, Tensor]:
@@ -68,7 +72,7 @@ class Statistics:
             tensors["counts"],
             Moments.from_tensors(part("target", tensors)),
             Moments.from_tensors(part("drafter", tensors)),
-            Sample(SAMPLED_POSITIONS, part("tops", tensors)),
+            Reservoir(SAMPLED_POSITIONS, part("tops", tensors)),
             tensors["shingles"],
             tensors.get("unread"),
         )

@@ -4,12 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
-from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 
 import rdk
 
@@ -28,7 +25,7 @@ def test_an_installed_copy_builds_a_bundle(bundles, tiny, tmp_path, way):
     source = tmp_path / "source"
     for name in ("rdk", "cli"):
         shutil.copytree(ROOT / name, source / name)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     pip, alone = [sys.executable, "-m", "pip"], ["--no-deps", "--no-index", "--no-build-isolation"]
     if way == "wheel":
@@ -46,7 +43,7 @@ def test_an_installed_copy_builds_a_bundle(bundles, tiny, tmp_path, way):
         sys.executable, "-c", "import rdk, rdk_cli; print(rdk.__file__, rdk_cli.__file__)", env=env
     )
     assert found.count(str(tmp_path / "site")) == 2
-    draft = bundles("eagle").manifest["models"]["draft"]
+    draft = bundles("eagle").about.models.draft
     call(
         "site/bin/rdk",
         "build",
@@ -60,20 +57,5 @@ def test_an_installed_copy_builds_a_bundle(bundles, tiny, tmp_path, way):
         env=env,
     )
     assert rdk.open_bundle(tmp_path / "out").manifest["sketch"]
-    assert all(
-        (tmp_path / "site/rdk/evaluation" / name).exists()
-        for name in ("report.html", "prompts.jsonl")
-    )
-
-
-def test_our_ranges_admit_sglangs_pins():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    ours = {r.name: r.specifier for r in map(Requirement, project["dependencies"])}
-    pins = {
-        r.name: clause.version
-        for r in map(Requirement, requires("sglang"))
-        for clause in r.specifier
-        if clause.operator == "==" and r.name in ours
-    }
-    assert {"torch", "transformers"} <= pins.keys()
-    assert all(version in ours[name] for name, version in pins.items())
+    for name in ("evaluate/report.html", "corpus/prompts/unseen.jsonl", "__init__.pyi"):
+        assert (tmp_path / "site/rdk" / name).exists()

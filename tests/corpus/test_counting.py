@@ -9,10 +9,9 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rdk
-from rdk.bundle import vocabulary_of
-from rdk.corpus.counting import TokenCounter
-from rdk.corpus.encoding import Encoder, Span
-from rdk.models.loading import load_tokenizer
+from rdk.corpus.counter import TokenCounter
+from rdk.corpus.encoder import Encoder, Span
+from rdk.models.source import ModelSource
 from tests.support.counting import by_loop, counted
 from tests.support.tiny import make_config
 
@@ -41,7 +40,7 @@ ODD = [
     ],
 )
 def test_published_tokenizers(tiny, tmp_path, model):
-    draw, tokenizer = random.Random(0), load_tokenizer(model)
+    draw, tokenizer = random.Random(0), ModelSource(model).tokenizer
     texts = tiny.texts + ["".join(draw.choices(ODD, k=40)) for _ in range(1000)]
     (tmp_path / "data.jsonl").write_text(
         "".join(json.dumps({"text": text}) + "\n" for text in texts)
@@ -101,7 +100,10 @@ def test_needs_no_weights_and_finds_a_nested_vocab_size_and_every_stop_id(tiny, 
     (model / "config.json").write_text(json.dumps({"model_type": "llava", "text_config": nested}))
     (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [4000, 4001]}))
     bundle = rdk.count(model, tmp_path / "out", data=tiny.data)
-    assert (vocabulary_of(bundle).size, vocabulary_of(bundle).stop_ids) == (4224, [1, 4000, 4001])
+    assert (bundle.about.vocabulary.size, bundle.about.vocabulary.stop_ids) == (
+        4224,
+        [1, 4000, 4001],
+    )
     probs = rdk.write_probs(bundle, tmp_path / "probs.pt")
     assert len(probs) == 4224 and probs[:4096].all() and not probs[4096:].any()
     assert sorted(rdk.write_map(bundle, tmp_path / "map.pt", size="100%")) == list(range(4096))

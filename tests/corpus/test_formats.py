@@ -84,7 +84,7 @@ def test_as_people_save_them(tmp_path, name):
 def test_random_texts_survive_any_layout_and_block_size(tmp_path, monkeypatch, seed):
     draw = random.Random(seed)
     monkeypatch.setattr(json_records, "PIECE", draw.choice([1, 7, 500]))
-    monkeypatch.setattr("rdk.corpus.files.PIECE", draw.choice([40, 100, 5000]))
+    monkeypatch.setattr("rdk.corpus.file_reader.PIECE", draw.choice([40, 100, 5000]))
     texts = [
         "x" + "".join(draw.choices("ab ,;|\t\n\"'\\[]{}:é中🙂", k=draw.randrange(200)))
         for _ in range(12)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,19 +11,20 @@ import torch
 import rdk
 from rdk.heads.affinity import AffinityHead, LinearAffinityHead
 from rdk.heads.full import FullHead
-from rdk.heads.loading import HEADS
 from rdk.heads.mean_row import MeanRowHead
 from rdk.heads.prior import PriorHead
 from rdk.heads.pruned import PrunedHead
-from rdk.heads.sketch.head import SketchHead
-from rdk.heads.sketch.storage import Fitted
+from rdk.heads.registry import HEADS
+from rdk.heads.sketch.fit import FittedSketch
+from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.operands import Sketch, pack
-from rdk.logits import Shaping
+from rdk.logit_transform import LogitTransform
+from rdk.output_layer import OutputLayer
 from rdk.stats.covariance import Covariances
 from tests.support.decoding import decoder_for
 
 # At this state the four tokens' exponentiated logits are 2, 1, 6 and 9.
-WEIGHT, STATE = torch.tensor([[2.0], [1], [6], [9]]).log(), torch.ones(1)
+WEIGHT, STATE = OutputLayer.of(torch.tensor([[2.0], [1], [6], [9]]).log()), torch.ones(1)
 HOT, WEAKER = torch.tensor([2, 0]), torch.tensor([0.4, 0.3, 0.2, 0.1])
 # Token 0 keeps 3/4 and gives 1/4 to token 1. Token 2 shares evenly with token 3.
 COVARIANCES = Covariances(
@@ -40,7 +42,7 @@ THETA = 0.4 / 4 + 0.2 * 3 / 4
         (PrunedHead(WEIGHT, HOT), [2, 0, 6, 0]),
         (PriorHead(WEIGHT, HOT, WEAKER), [2, 7.5, 6, 2.5]),  # a cold mass of 10, shared 3 to 1
         (MeanRowHead(WEIGHT, HOT, WEAKER), [2, 4.5, 6, 1.5]),  # of 2 * sqrt(1 * 9)
-        (AffinityHead(WEIGHT, HOT, COVARIANCES, 2), [1.5, 0.5, 3, 3]),
+        (AffinityHead(WEIGHT, HOT, (COVARIANCES, 2)), [1.5, 0.5, 3, 3]),
         (
             LinearAffinityHead(WEIGHT, HOT, WEAKER),
             [
@@ -63,15 +65,19 @@ def test_the_sketch_by_hand():
         1, torch.tensor([0]), torch.tensor([[1.0, 3, 3, -1, 1, -3, -1]]).T
     )
     scale, bias = torch.tensor([[1.0, 3, 1, 1, 2, 1, 1], [0, 0, 0, 0, 0, 0, 5]]).bfloat16()
-    sketch = Sketch(torch.eye(64, 1).bfloat16(), 1.0, torch.zeros(64), pack(levels), scale, bias)
-    head = SketchHead(torch.arange(1.0, 8)[:, None].log(), Fitted(sketch, torch.tensor([0]), 4))
+    sketch = Sketch(
+        torch.eye(64, 1).bfloat16(), torch.tensor(1.0), torch.zeros(64), pack(levels), scale, bias
+    )
+    head = SketchHead(
+        OutputLayer.of(torch.arange(1.0, 8)[:, None].log()),
+        FittedSketch(sketch, torch.tensor([0]), 4),
+    )
     assert head.probs(STATE).tolist() == pytest.approx([x / 18 for x in (1, 2, 3, 0, 5, 0, 7)])
     assert head.bytes_per_step == 7 * (16 + 4) + 2 * (64 + 1 + 4) + 4 * 64 + 8
 
 
 def test_scale_and_soft_cap():
-    head = PrunedHead(WEIGHT, HOT)
-    head.shaping = Shaping(scale=2, cap=3)
+    head = PrunedHead(replace(WEIGHT, transform=LogitTransform(scale=2, cap=3)), HOT)
     mass = [math.exp(3 * math.tanh(2 * math.log(x) / 3)) for x in (6, 2)]
     assert head.topk(STATE, 2)[0].tolist() == pytest.approx([x / sum(mass) for x in mass])
 

@@ -8,16 +8,19 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rdk
-from rdk.bundle import SKETCH
 from rdk.files import file_digest
-from rdk.heads.base import top_tokens
 from rdk.heads.full import FullHead
+from rdk.heads.head import top_tokens
 from rdk.heads.sketch import tune
-from rdk.heads.sketch.head import SketchHead
-from rdk.heads.sketch.sharded import ShardedSketchHead
-from rdk.heads.sketch.storage import Fitted
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.operands import pack, unpack
+from rdk.output_layer import OutputLayer, Shard
+from rdk.stats.calibration import Calibration
 from rdk.stats.moments import Moments
+from rdk.stats.reservoir import Reservoir
+from rdk.stats.statistics import Statistics
+from rdk.store.bundle import SKETCH
 from tests.support.decoding import decoder_for
 from tests.support.sketches import fitted, random_problem
 
@@ -38,7 +41,9 @@ def test_finds_the_top_token_because_it_knows_the_states(problem):
     wanted = top_tokens(FullHead(weight), unseen)
 
     def found(states):
-        head = SketchHead(weight, Fitted(fitted(weight, states, 64), torch.arange(8), 32))
+        head = SketchHead(
+            OutputLayer.of(weight), FittedSketch(fitted(weight, states, 64), torch.arange(8), 32)
+        )
         return (top_tokens(head, unseen) == wanted).float().mean()
 
     assert found(seen) > 0.9 > 0.6 > found(torch.randn_like(seen))
@@ -46,23 +51,43 @@ def test_finds_the_top_token_because_it_knows_the_states(problem):
 
 def test_the_choice_is_the_cheapest_that_misses_few_enough(problem, monkeypatch):
     weight, seen, unseen = problem
-
-    def chosen(misses):
-        monkeypatch.setattr(tune, "MISSES", misses)
+    output, wanted = OutputLayer.of(weight), top_tokens(FullHead(weight), unseen)
+    fitter, found = SketchFitter(output, Moments.joint(seen)), {}
+    for setting in tune.settings(*weight.shape):
         head = SketchHead(
-            weight, tune.choose_sketch(weight, Moments.joint(seen), torch.arange(20_000), unseen)
+            output,
+            FittedSketch(fitter.fit(setting.rank), torch.arange(setting.hot), setting.candidates),
         )
-        assert (
-            top_tokens(head, unseen) != top_tokens(FullHead(weight), unseen)
-        ).float().mean() <= misses
-        return head.bytes_per_step / (2 * weight.numel())
+        found[setting] = head.bytes_per_step, (top_tokens(head, unseen) != wanted).double().mean()
+    fit = Statistics(torch.zeros(20_000), drafter=Moments.joint(seen))
+    calibration = Calibration(fit, Statistics.empty(20_000), Reservoir(1000, {"hidden": unseen}))
+    chosen = set()
+    for misses in (0.2, 0.0405, 0.0105):
+        monkeypatch.setattr(tune, "MISSES", misses)
+        chosen.add(setting := tune.fit_sketch(output, calibration).setting)
+        assert found[setting] == min(pair for pair in found.values() if pair[1] <= misses)
+    assert len(chosen) > 1 and max(found.values())[0] <= 0.125 * 2 * weight.numel()
 
-    assert chosen(0.2) < chosen(0.01) <= 0.125
+
+def test_a_new_fit_takes_the_place_of_the_old_one_in_memory(problem):
+    weight, seen, unseen = problem
+    blind, good = (
+        FittedSketch(fitted(weight, states, 64), torch.arange(8) + start, 32)
+        for states, start in ((torch.randn_like(seen), 0), (seen, 50))
+    )
+    head, fresh = (SketchHead(OutputLayer.of(weight), fit) for fit in (blind, good))
+    addresses = [tensor.data_ptr() for tensor in head.step.operands.tensors()]
+    assert not torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
+    head.refit(good)
+    assert torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
+    assert addresses == [tensor.data_ptr() for tensor in head.step.operands.tensors()]
+    with pytest.raises(ValueError, match="cannot replace"):
+        head.refit(FittedSketch(fitted(weight, seen, 128), good.hot, 32))
 
 
 def test_shards_give_every_rank_the_same_global_ids(problem):
     weight, seen, unseen = problem
-    whole, states = Fitted(fitted(weight, seen, 128), torch.arange(100), 64), unseen[:50]
+    whole, states = FittedSketch(fitted(weight, seen, 128), torch.arange(100), 64), unseen[:50]
     meeting, parts = threading.Barrier(3, timeout=60), [None] * 3
 
     def rank(index):
@@ -73,7 +98,11 @@ def test_shards_give_every_rank_the_same_global_ids(problem):
             meeting.wait()
             return joined
 
-        head = ShardedSketchHead(weight[7000 * index :][:7000], whole, 7000 * index, gather)
+        own = OutputLayer(
+            weight[7000 * index :][:7000], 20_000, shard=Shard(7000 * index, 20_000, gather)
+        )
+        assert torch.equal(own.whole().weight, weight)
+        head = SketchHead(own, whole)
         return head.topk(states, 2), head.probs(states)
 
     first, *others = ThreadPoolExecutor(3).map(rank, range(3))

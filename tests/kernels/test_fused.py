@@ -1,13 +1,14 @@
-"""The Triton kernels against their torch twin: on the GPU if there is one, else interpreted."""
+"""The Triton kernels against the torch reference: on the GPU if there is one, else interpreted."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
 
 from rdk.kernels.fused import TritonStep
 from rdk.kernels.operands import arrange
-from rdk.kernels.twin import TorchStep
+from rdk.kernels.reference import ReferenceStep
 from tests.support.sketches import fitted, random_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -24,7 +25,7 @@ def steps(size, dim, rank, hot, candidates, dtype):
     weight, hidden = weight.to(DEVICE, dtype), hidden.to(DEVICE, dtype)
     hot_ids = torch.randperm(size, generator=torch.Generator().manual_seed(1))[:hot]
     operands = arrange(fitted(weight, hidden, rank), weight, hot_ids, candidates)
-    return TritonStep(operands), TorchStep(operands), hidden
+    return TritonStep(operands), ReferenceStep(operands), hidden
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -40,14 +41,14 @@ def steps(size, dim, rank, hot, candidates, dtype):
         pytest.param(128_256, 4096, 1280, 512, 128, 8, 8, marks=gpu),
     ],
 )
-def test_matches_twin(size, dim, rank, hot, candidates, rows, k, dtype):
-    fused, twin, hidden = steps(size, dim, rank, hot, candidates, dtype)
+def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype):
+    fused, reference, hidden = steps(size, dim, rank, hot, candidates, dtype)
     hidden = hidden[:rows]
     logits, ids = fused.score(hidden)
     exact = (hidden.double() @ fused.operands.weight.double().T).gather(1, ids)
     torch.testing.assert_close(logits.double(), exact, atol=1e-3, rtol=1e-4)
     # Sums in another order can round a component of z the other way, which moves a last pick.
-    expected_ids = twin.score(hidden)[1]
+    expected_ids = reference.score(hidden)[1]
     assert (ids[:, hot:, None] == expected_ids[:, None, hot:]).any(2).float().mean() > 0.98
     assert torch.equal(ids[:, :hot], expected_ids[:, :hot])
 
@@ -92,6 +93,22 @@ def test_fewer_cold_tokens_than_candidates_gives_the_full_softmax(which):
 def test_no_rows(which):
     *both, hidden = steps(300, 32, 64, 7, 8, torch.float16)
     assert [tensor.shape for tensor in topk(both[which], hidden[:0], 3)] == [(0, 3), (0, 3)]
+
+
+def test_the_launchers_refuse_what_the_kernels_would_misread():
+    fused, _, hidden = steps(300, 32, 64, 7, 8, torch.float16)
+    operands, (logits, ids) = fused.operands, fused.score(hidden[:2])
+    for weight in (
+        operands.weight.T.contiguous().T,
+        operands.weight.float(),
+        operands.weight[:, :16],
+    ):
+        with pytest.raises(ValueError, match=r"must be|do not fit"):
+            TritonStep(replace(operands, weight=weight)).score(hidden[:2])
+    for wrong in ((logits.half(), ids, 1), (logits, ids[:1], 1), (logits, ids, 99)):
+        with pytest.raises(ValueError, match="cannot take the top"):
+            fused.finish(*wrong)
+    assert torch.equal(fused.score(hidden[:4:2])[1], fused.score(hidden[:4])[1][::2])
 
 
 @gpu

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import rdk
-from rdk.bundle import MAPS, PROBS, SKETCH
+from rdk.store.bundle import MAPS, PROBS, SKETCH
 from tests.support import tiny as models
-from tests.support.commands import run
+from tests.support.commands import error_of, run
 
 
 class Payload:
@@ -41,9 +41,7 @@ class Payload:
 )
 def test_an_error_is_one_line_that_names_the_cause(tiny, tmp_path, content, cause):
     torch.save(content, tmp_path / "file.pt")
-    result = run("check", tmp_path / "file.pt", "--model", tiny.target, code=1)
-    (line,) = result.stderr.splitlines()
-    assert line.startswith("error: ") and cause in line and not result.stdout
+    assert cause in error_of("check", tmp_path / "file.pt", "--model", tiny.target)
 
 
 def test_no_pickled_code_is_run(tiny, tmp_path):

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rdk
-from rdk.maps.reading import read_map
-from rdk.maps.writing import FORMATS
+from rdk.maps.load import read_map
+from rdk.maps.save import FORMATS
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_random_maps_round_trip(tmp_path, format):
 
 
 def test_inside_an_eagle3_checkpoint_and_a_gguf(bundles, tmp_path):
-    checkpoint = Path(bundles("eagle3").manifest["models"]["draft"])
+    checkpoint = Path(bundles("eagle3").about.models.draft)
     expected = load_file(checkpoint / "model.safetensors")["t2d"].nonzero()[:, 0].tolist()
     assert rdk.convert(checkpoint, tmp_path / "a.pt") == expected
     assert (

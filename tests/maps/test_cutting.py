@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import rdk
-from rdk.bundle import MAPS, statistics_of, vocabulary_of
+from rdk.store.bundle import MAPS
+from rdk.store.contents import statistics_of
 from tests.support.counting import counted
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* distinct tokens")
@@ -21,7 +22,7 @@ def test_a_bundles_map_is_its_stops_its_bytes_and_the_best_of_the_rest(bundles, 
     bundle = bundles("eagle")
     ids, kept = (
         rdk.write_map(bundle, tmp_path / "map.pt", size="12.5%", by=by),
-        vocabulary_of(bundle).kept_ids(),
+        bundle.about.vocabulary.kept_ids(),
     )
     assert len(set(ids)) == len(ids) == 512 and kept < set(ids) and len(kept) == 257
     assert set(tiny.tokenizer.encode("ꙮ𓀀\x07")) < set(ids)

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import rdk
-from rdk.bundle import MAPS
-from rdk.sglang.job import current_spelling
+from rdk.sglang.launcher import current_spelling
+from rdk.store.bundle import MAPS
 from tests.support.commands import RDK, run, run_apart
 from tests.support.engine import CHAIN, DEFAULTS, as_flags, environment, speculating
 

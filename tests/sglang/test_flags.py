@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from rdk import RdkError
-from rdk.bundle import MAPS, PROBS
-from rdk.sglang.flags import Flags, check, check_version
+from rdk.sglang.flags import check, check_version, take
+from rdk.store.bundle import MAPS, PROBS
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def checked(bundles, tiny):
             trust_remote_code=False,
         )
         check(
-            Flags.take({f"speculative_{k}": v for k, v in flags.items()}),
+            take({f"speculative_{k}": v for k, v in flags.items()}),
             SimpleNamespace(**usual | (server or {})),
         )
 
@@ -34,12 +34,11 @@ def checked(bundles, tiny):
         (dict(speculative_algorithm=None), "need --speculative-algorithm"),
         (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
         (dict(speculative_algorithm="FROZEN_KV_MTP"), "Gemma 4"),
-        (dict(speculative_algorithm="STANDALONE"), "built for EAGLE drafting"),
         (dict(enable_multi_layer_eagle=True), "multi-layer EAGLE"),
         (dict(disaggregation_mode="decode"), "PD disaggregation"),
         (dict(enable_nvidia_megakernel=True), "--enable-nvidia-megakernel would bypass"),
         (dict(pp_size=2), "pipeline"),
-        (dict(speculative_token_map="map.pt"), "takes no --speculative-token-map"),
+        (dict(speculative_token_map="map.pt"), "takes no token map"),
     ],
 )
 def test_servers_that_the_sketch_cannot_serve(checked, bundles, server, cause):
@@ -48,7 +47,7 @@ def test_servers_that_the_sketch_cannot_serve(checked, bundles, server, cause):
 
 
 def test_flags_that_lack_something(checked, bundles, tmp_path):
-    with pytest.raises(RdkError, match="needs --speculative-token-map"):
+    with pytest.raises(RdkError, match="needs a token map"):
         checked(weaker_drafter_probs=bundles("eagle").path / PROBS)
     with pytest.raises(RdkError, match="unknown head 'best'"):
         checked(rdk_method="best")

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import rdk
-from rdk.bundle import statistics_of
 from rdk.corpus.documents import Document
-from rdk.corpus.encoding import Encoder
-from rdk.logits import Sampling
-from rdk.models.loading import load_tokenizer
-from rdk.records import read_record
+from rdk.corpus.encoder import Encoder
+from rdk.models.source import ModelSource
+from rdk.sampling import Sampling
+from rdk.store.contents import statistics_of
+from rdk.store.record import read_record
 from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, plain_greedy
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
 from tests.support.sampling import exact_distribution, fit_p_value
@@ -100,8 +100,8 @@ def test_recording_leaves_out_graph_padding(bundles, tmp_path):
         speculative_rdk_record=tmp_path, cuda_graph_bs_decode=[4], disable_overlap_schedule=True
     )
     run = on_gpu(bundles("eagle"), TREE, PROMPTS[:3], NEW_TOKENS[:3], **more)
-    gathered = read_record(tmp_path).gathered
-    states = (gathered.fit + gathered.rest).drafter
+    calibration = read_record(tmp_path).calibration
+    states = (calibration.fit + calibration.rest).drafter
     assert states.count == 33 * sum(run["cycles"])
     built = statistics_of(bundles("eagle")).drafter
     assert states.variance.trace() == pytest.approx(built.variance.trace(), rel=0.2)
@@ -111,7 +111,9 @@ def test_recording_leaves_out_graph_padding(bundles, tmp_path):
 def test_the_printed_line_with_a_trained_drafter(outside_data, tmp_path, drafter):
     draft = outside_data / "drafters" / drafter
     bundle = rdk.build(SMOL_135M, tmp_path / "bundle", draft=draft, tokens=30_000)
-    ids = Encoder(load_tokenizer(SMOL_135M), 49_152).prompt(Document("What is a comet?", "", ""))
+    ids = Encoder(ModelSource(SMOL_135M).tokenizer, 49_152).prompt(
+        Document("What is a comet?", "", "")
+    )
     with serving(printed_line(bundle), tmp_path, "cuda") as server:
         assert server.answer(ids, 128)[1] > 1.8
         assert "RDK drafts with the" in server.log

@@ -1,16 +1,19 @@
 """Each head and drafter in real SGLang: the same output, and the same cycles as our decoder."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import torch
 
-from rdk.bundle import MAPS, PROBS
-from rdk.heads.loading import HEADS
+from rdk import Sampling
+from rdk.heads.registry import HEADS, head_class
+from rdk.store.bundle import MAPS, PROBS
 from tests.support import spy_head
 from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, head_for, plain_greedy
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
+from tests.support.sampling import exact_distribution, fit_p_value
 
 pytestmark = pytest.mark.sglang
 
@@ -29,7 +32,7 @@ THE_REST = [
     for kind in ("eagle", "small", "eagle3")
     for head in HEADS
     for tree in ([CHAIN, TREE] if head == "sketch" else [CHAIN])
-    if (kind, head, tree) not in COVERING and not (kind == "eagle3" and HEADS[head].uses_map)
+    if (kind, head, tree) not in COVERING and not (kind == "eagle3" and head_class(head).uses_map)
 ]
 
 
@@ -76,7 +79,7 @@ def test_a_map_with_probabilities_is_the_prior_head(bundles):
 
 def test_qwen3_draft_loads_as_published_with_none_of_our_flags(bundles):
     bundle = bundles("qwen3")
-    config = Path(bundle.manifest["models"]["draft"]) / "config.json"
+    config = Path(bundle.about.models.draft) / "config.json"
     before = config.read_bytes()
     run = run_engine(PROMPTS, new_tokens=NEW_TOKENS, **speculating(bundle, TREE))
     assert_drafts_like_ours(run, bundle, "full", TREE)
@@ -118,17 +121,48 @@ def test_two_ranks(bundles, kind, head):
 
 @pytest.mark.skipif(version("sglang") == "0.5.23", reason="it samples drafts on a GPU alone")
 def test_rejection_sampling(bundles):
-    """On the CPU, SGLang verifies greedily at any temperature: test_gpu.py checks the sampling."""
-    bundle = bundles("eagle3")
-    flags = dict(speculative_rdk_head=bundle.path, speculative_use_rejection_sampling=True)
-    run = run_engine(PROMPTS, new_tokens=NEW_TOKENS, **speculating(bundle, CHAIN), **flags)
-    assert run["tokens"] == plain_greedy(bundle)
-    assert run.accept_length > 1.2
+    """Through SGLang's own Triton verifier, interpreted. Its CPU engine would be greedy."""
+    bundle, temperature = bundles("sharp"), 1.75
+    run = run_engine(
+        PROMPTS[:1] * 600,
+        new_tokens=3,
+        sampling=dict(temperature=temperature, ignore_eos=True),
+        sampled_on_cpu=True,
+        **speculating(bundle, "2/1/3"),
+        speculative_rdk_head=bundle.path,
+        speculative_use_rejection_sampling=True,
+        max_running_requests=32,
+    )
+    answers = [tuple(tokens) for tokens in run["tokens"]]
+    right, wrong = (
+        exact_distribution(bundle, PROMPTS[0], 3, Sampling(t)) for t in (temperature, 1.6)
+    )
+    assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
+    assert run.accept_length > 1.3
+
+
+def test_a_serving_process_imports_nothing_that_only_builds_and_reports_need(bundles, tmp_path):
+    (tmp_path / "head.py").write_text(
+        "import sys\nfrom rdk.heads.sketch import sketch_head\n"
+        "class Head(sketch_head.SketchHead):\n"
+        "    def best(self, *args):\n"
+        "        heavy = {'datasets', 'pyarrow', 'matplotlib'} & set(sys.modules)\n"
+        "        print('HEAVY', heavy, flush=True)\n"
+        "        return super().best(*args)\n"
+    )
+    flags = dict(
+        speculative_rdk_method=tmp_path / "head.py", speculative_rdk_record=tmp_path / "record"
+    )
+    bundle = bundles("eagle")
+    run = run_engine(
+        PROMPTS[:1], **speculating(bundle, CHAIN), speculative_rdk_head=bundle.path, **flags
+    )
+    assert set(re.findall("HEAVY .*", run.log)) == {"HEAVY set()"}
 
 
 def test_a_head_for_other_weights_stops_the_start(bundles):
     other = speculating(bundles("eagle"), CHAIN) | dict(
-        model_path=bundles("eagle3").manifest["models"]["target"]
+        model_path=bundles("eagle3").about.models.target
     )
     run = run_engine(PROMPTS, **other, speculative_rdk_head=bundles("eagle").path)
     assert run.answers is None
@@ -155,4 +189,4 @@ def test_a_quantised_head_stops_the_start(bundles, tmp_path):
     )
     run = run_engine(PROMPTS, **speculating(bundle, CHAIN), **flags)
     assert run.answers is None
-    assert "not quantised or repacked" in run.log
+    assert "weights unquantised" in run.log

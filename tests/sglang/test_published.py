@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rdk
-from rdk.records import read_record
+from rdk.store.record import read_record
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.decoding import PROMPTS, decoded, decoder_for, plain_greedy
@@ -69,11 +69,11 @@ def test_the_readmes_pair(readme, tmp_path):
         for settled in ("raised to the target's 131,072", "target's torch.bfloat16", "no fc.bias"):
             assert settled in server.log
         server.post("/flush_cache")
-        saved = read_record(tmp_path / "record").gathered.fit.counts.sum()
+        saved = read_record(tmp_path / "record").calibration.fit.counts.sum()
         server.answer(PROMPTS[0], 5)
         server.process.terminate()
         server.process.wait(120)
-    assert read_record(tmp_path / "record").gathered.fit.counts.sum() == saved + 5
+    assert read_record(tmp_path / "record").calibration.fit.counts.sum() == saved + 5
 
 
 @pytest.mark.xdist_group("readme")
@@ -105,10 +105,10 @@ def test_a_missing_bias_is_zero_and_a_json_map_serves(readme, tmp_path):
     ids = torch.tensor(PROMPTS[4] + served["tokens"][0])
     assert "RDK drafts with the pruned head" in served.log
 
-    gathered, decoder = read_record(tmp_path / "record").gathered, decoder_for(readme.path)
+    calibration, decoder = read_record(tmp_path / "record").calibration, decoder_for(readme.path)
     with torch.no_grad():
         (ours,) = decoder.drafter.states([ids], [decoder.target.states([ids])[0].features], 1)
-    theirs = (gathered.fit + gathered.rest).drafter.mean.float()
+    theirs = (calibration.fit + calibration.rest).drafter.mean.float()
     torch.testing.assert_close(theirs, ours[0, -1], atol=2e-3, rtol=2e-3)
 
 

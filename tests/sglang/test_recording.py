@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import rdk
-from rdk.bundle import MAPS, PROBS
-from rdk.records import read_record
+from rdk.store.bundle import MAPS, PROBS
+from rdk.store.record import read_record
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, plain_greedy
@@ -24,11 +24,13 @@ def test_record_then_fit(bundles, tmp_path):
     )
     assert served["tokens"][:4] == plain_greedy(bundle, prompts[:4], [16] * 4)
 
-    gathered = read_record(record).gathered
+    calibration = read_record(record).calibration
     written = torch.tensor([token for answer in served["tokens"] for token in answer])
-    assert torch.equal(gathered.fit.counts, torch.bincount(written, minlength=models.VOCAB))
-    assert gathered.fit.drafter.count + gathered.rest.drafter.count == 5 * sum(served["cycles"])
-    assert 0 < len(gathered.held_out) == gathered.rest.drafter.count
+    assert torch.equal(calibration.fit.counts, torch.bincount(written, minlength=models.VOCAB))
+    assert calibration.fit.drafter.count + calibration.rest.drafter.count == 5 * sum(
+        served["cycles"]
+    )
+    assert 0 < len(calibration.held_out) == calibration.rest.drafter.count
 
     printed = run(
         "build", "--from-record", record, "--out", tmp_path / "fitted", "--device", "cpu"
@@ -80,5 +82,5 @@ def test_a_models_own_mtp_layer_gets_a_head(mtp_model, tmp_path, engine_environm
     assert served["tokens"] == plain_greedy(bundle)
     assert "RDK drafts with the sketch head" in served.log
     assert served.accept_length > 1.5
-    with pytest.raises(rdk.RdkError, match="only SGLang can run"):
+    with pytest.raises(rdk.RdkError, match="only an engine can run"):
         rdk.compare(bundle)

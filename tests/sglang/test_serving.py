@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 
-from rdk.records import read_record
+from rdk.store.record import read_record
 from tests.support.decoding import PROMPTS, plain_greedy
 from tests.support.server import printed_line, serving
 
@@ -59,14 +59,14 @@ def test_saves_its_record_when_idle(server, bundles):
     for _ in range(120):
         time.sleep(0.5)
         if list((folder / "record").glob("part-*")):
-            counts = read_record(folder / "record").gathered.fit.counts
+            counts = read_record(folder / "record").calibration.fit.counts
             if counts[plain_greedy(bundles("small"))[0]].all():
                 return
     pytest.fail("the answer's tokens never reached the record")
 
 
 def test_a_weight_update_that_changes_the_head_is_reported(server, tiny, bundles, tmp_path):
-    post, draft = server[0], Path(bundles("small").manifest["models"]["draft"])
+    post, draft = server[0], Path(bundles("small").about.models.draft)
     same = post("/update_weights_from_disk", model_path=str(tiny.target)).json()
     assert same["success"] and "RDK" not in same["message"]  # both tiny models have one head
 
@@ -84,13 +84,13 @@ def test_a_record_that_is_moved_away_begins_anew_and_sigterm_loses_nothing(runni
     record = running.log_file.with_name("record")
     running.answer(PROMPTS[0], 10)
     running.post("/flush_cache")
-    before = read_record(record.rename(tmp_path / "moved")).gathered.fit.counts.sum()
+    before = read_record(record.rename(tmp_path / "moved")).calibration.fit.counts.sum()
     running.answer(PROMPTS[1], 7)
     running.post("/flush_cache")
-    assert read_record(record).gathered.fit.counts.sum() == 7
+    assert read_record(record).calibration.fit.counts.sum() == 7
 
     running.answer(PROMPTS[2], 9)
     os.killpg(running.process.pid, signal.SIGTERM)
     running.process.wait(120)
-    assert read_record(record).gathered.fit.counts.sum() == 7 + 9
-    assert read_record(tmp_path / "moved").gathered.fit.counts.sum() == before
+    assert read_record(record).calibration.fit.counts.sum() == 7 + 9
+    assert read_record(tmp_path / "moved").calibration.fit.counts.sum() == before

@@ -6,10 +6,10 @@ import pytest
 from huggingface_hub import snapshot_download
 
 import rdk
-from rdk.bundle import MAPS, PROBS
 from rdk.corpus.documents import Document
-from rdk.corpus.encoding import Encoder
-from rdk.models.loading import load_tokenizer
+from rdk.corpus.encoder import Encoder
+from rdk.models.source import ModelSource
+from rdk.store.bundle import MAPS, PROBS
 from tests.support.decoding import head_for, plain_greedy
 from tests.support.engine import CHAIN, run_engine, speculating
 
@@ -34,7 +34,7 @@ def smol(tmp_path_factory):
         for size in ("360M", "135M")
     )
     bundle = rdk.build(target, folder / "bundle", draft=draft, tokens=1500, size=4096, device="cpu")
-    encoder = Encoder(load_tokenizer(target), 49_152)
+    encoder = Encoder(ModelSource(target).tokenizer, 49_152)
     prompts = [encoder.prompt(Document(question, "", "")) for question in QUESTIONS]
     (folder / "prompts.json").write_text(json.dumps(QUESTIONS))
     return bundle, prompts, plain_greedy(bundle, prompts, [TOKENS] * 3), folder / "prompts.json"

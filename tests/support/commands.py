@@ -17,6 +17,15 @@ def run(*words, stdin=None, code=0):
     return result
 
 
+def error_of(*words):
+    """The one line of a command that fails, after at most its first line."""
+    result = run(*words, code=1)
+    *first, line = result.stderr.splitlines()
+    assert line.startswith("error: ") and not result.stdout
+    assert not first or (len(first) == 1 and first[0].endswith("..."))
+    return line
+
+
 def run_apart(*words, code=0, **options):
     result = subprocess.run([*RDK, *map(str, words)], capture_output=True, text=True, **options)
     assert result.returncode == code, result.stderr[-6000:]

@@ -2,7 +2,7 @@ import warnings
 from collections import Counter
 
 import rdk
-from rdk.bundle import statistics_of
+from rdk.store.contents import statistics_of
 
 
 def counts_in(bundle):

@@ -6,9 +6,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import rdk
-from rdk.decoding.generating import load_decoder
-from rdk.heads.loading import head_class, make_head
-from rdk.models.loading import Loading
+from rdk.decode.decoder import Decoder
+from rdk.heads.registry import head_class
+from rdk.models.placement import LoadOptions
+from rdk.store.materials import Shelf, make_head
 
 # More requests than an engine runs at once, of different lengths, so that they come and go.
 PROMPTS = [
@@ -20,17 +21,15 @@ NEW_TOKENS = [48, 20, 64, 33, 40, 27]
 
 @functools.cache
 def decoder_for(path, tree=None, sampling=None):
-    return load_decoder(rdk.open_bundle(path), tree, sampling, Loading.choose("cpu", None))[1]
+    return Decoder.load(rdk.open_bundle(path), tree, sampling, LoadOptions.choose("cpu"))
 
 
 def head_for(bundle, name):
-    return make_head(head_class(name), decoder_for(bundle.path).drafter.output, bundle)
+    return make_head(head_class(name), decoder_for(bundle.path).drafter.output, Shelf(bundle))
 
 
 def plain_greedy(bundle, prompts=PROMPTS, new_tokens=NEW_TOKENS):
-    model = AutoModelForCausalLM.from_pretrained(
-        bundle.manifest["models"]["target"], dtype=torch.float32
-    )
+    model = AutoModelForCausalLM.from_pretrained(bundle.about.models.target, dtype=torch.float32)
     return [
         model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=new)[
             0, len(ids) :

@@ -122,13 +122,20 @@ class Run:
         return sum(len(tokens) - 1 for tokens in self["tokens"]) / sum(self["cycles"])
 
 
-def run_engine(prompts, *, new_tokens=48, sampling=None, device="cpu", **arguments):
+def run_engine(
+    prompts, *, new_tokens=48, sampling=None, device="cpu", sampled_on_cpu=False, **arguments
+):
     """Answer the prompts, lists of ids, in one batch. `new_tokens` may be one for each."""
     lengths = new_tokens if isinstance(new_tokens, list) else [new_tokens] * len(prompts)
     samplings = [
         dict(temperature=0, max_new_tokens=length) | (sampling or {}) for length in lengths
     ]
-    job = dict(engine=DEFAULTS[device] | arguments, prompts=prompts, sampling=samplings)
+    job = dict(
+        engine=DEFAULTS[device] | arguments,
+        prompts=prompts,
+        sampling=samplings,
+        sampled_on_cpu=sampled_on_cpu,
+    )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job, default=str))

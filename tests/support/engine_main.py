@@ -2,14 +2,20 @@
 
 import json
 import multiprocessing
+import os
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    import sglang
-
     folder = Path(sys.argv[1])
     job = json.loads((folder / "job.json").read_text())
+    if job["sampled_on_cpu"]:
+        os.environ["TRITON_INTERPRET"] = "1"
+        from sglang.srt.speculative import eagle_utils
+
+        eagle_utils._verify_uses_greedy = lambda is_all_greedy, **_: is_all_greedy
+    import sglang
+
     if job["engine"].get("device") == "cpu":
         # Importing SGLang again in each child is most of a start. The tests of `sglang serve` and
         # `rdk bench`, and all those on a GPU, spawn as SGLang does.

@@ -3,6 +3,7 @@
 import torch
 
 from rdk.heads.sketch.fit import SketchFitter
+from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
 
@@ -17,4 +18,4 @@ def random_problem(size, dim, *, states=600, seed=0):
 
 
 def fitted(weight, hidden, rank):
-    return SketchFitter(weight, Moments.joint(hidden)).fit(rank)
+    return SketchFitter(OutputLayer.of(weight), Moments.joint(hidden)).fit(rank)

@@ -7,15 +7,16 @@ The drafters see the same signal through noise, and are right about four times i
 
 import functools
 import json
+import shutil
 
 import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from rdk.corpus.writing import builtin_prompts
-from rdk.models.eagle import EagleNetwork
-from rdk.models.eagle3 import Eagle3Network
+from rdk.corpus.builtin import builtin_prompts
+from rdk.drafters.eagle import EagleNetwork
+from rdk.drafters.eagle3 import Eagle3Network
 
 VOCAB, DIM = 4096, 128
 BOS, EOS = 0, 1
@@ -84,6 +85,19 @@ def make_lm(folder, *, noise=0.0, sharpness=0.15, family="llama", tokens=None, *
     model.save_pretrained(folder)
     make_tokenizer(tokens or config.vocab_size).save_pretrained(folder)
     return folder
+
+
+def lean_on_context(target, folder):
+    """A copy whose sharp, strong attention often overrules the successors, so that a wrong mask,
+    position or cache entry changes its answer."""
+    last = json.loads((target / "config.json").read_text())["num_hidden_layers"] - 1
+    gains = {f"model.layers.{last}.self_attn.{x}_proj.weight": 8 for x in "qk"}
+    gains[f"model.layers.{last}.self_attn.o_proj.weight"] = 48
+
+    def change(tensors):
+        return {key: value * gains.get(key, 1) for key, value in tensors.items()}
+
+    return edit_tensors(shutil.copytree(target, folder), change)
 
 
 def make_eagle(folder, *, family="llama", fc_name="fc", gain=2.0, **changes):

@@ -1,32 +1,53 @@
 """Fitting a sketch: two eigendecompositions and a rounding pass. docs/sketch.md has the maths."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rdk.kernels.operands import Sketch, pack
+from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
-_CHUNK = 16384  # rows of W at a time
 _BLOCK = 32  # columns rounded between two updates of the rest
 _QUERY_SPREAD = 14  # of z, in int8 steps: 9 deviations fit, and rounding adds 0.04% of noise
 _ALLOWANCE = 2  # deviations of a token's own error added to its estimate
 
 
-class SketchFitter:
-    """Does once the work that all ranks share."""
+class Setting(NamedTuple):
+    rank: int
+    hot: int
+    candidates: int
 
-    def __init__(self, weight: Tensor, states: Moments) -> None:
-        self._weight = weight.detach()
-        self._mean = states.mean.to(weight.device)
-        rows = Moments.empty()
-        for chunk in self._weight.split(_CHUNK):
-            rows += Moments.joint(chunk)
+    def bytes(self, rows: int, dim: int) -> int:
+        """What a step reads."""
+        scanned = rows * (self.rank // 4 + 4)  # 2-bit codes, and a 16-bit scale and bias
+        return scanned + 2 * dim * sum(self) + 4 * self.rank + 8 * self.hot
+
+
+@dataclass(frozen=True)
+class FittedSketch:
+    sketch: Sketch
+    hot: Tensor  # int64 [H], rows of the output layer
+    candidates: int
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(len(self.sketch.offset), len(self.hot), self.candidates)
+
+
+class SketchFitter:
+    """Does once the work that every rank of sketch shares."""
+
+    def __init__(self, output: OutputLayer, states: Moments) -> None:
+        self._output, self._mean = output, states.mean.to(output.device)
+        rows = sum(map(Moments.joint, output.chunks()), Moments.empty())
         self._centre = rows.mean.float()
 
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
-        variances, axes = torch.linalg.eigh(states.variance.to(weight.device))
+        variances, axes = torch.linalg.eigh(states.variance.to(output.device))
         thin = len(variances) / states.count  # few states leave directions unseen
         variances = (
             variances.clamp(min=0) + 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
@@ -50,8 +71,8 @@ class SketchFitter:
         unit = float(query_covariance.diagonal().mean().sqrt()) / _QUERY_SPREAD
 
         codes, scales, biases = [], [], []
-        for chunk in self._weight.split(_CHUNK):
-            rows = chunk.float() - self._centre
+        for chunk in self._output.chunks():
+            rows = chunk - self._centre
             exact = rows @ self._to_components
             levels = _round(exact[:, :kept] @ encode.float(), feedback)
             guess = levels @ decode.float()
@@ -71,7 +92,7 @@ class SketchFitter:
         bias = torch.cat(biases)
         return Sketch(
             projection=projection,
-            gain=gain,
+            gain=torch.tensor(gain),
             offset=(gain * projection.double() @ self._mean).float(),
             codes=torch.cat(codes),
             scale=torch.cat(scales).bfloat16(),

@@ -7,58 +7,64 @@ import warnings
 from torch import Tensor
 
 from rdk.errors import RdkWarning
-from rdk.heads.base import top_tokens
 from rdk.heads.full import FullHead
-from rdk.heads.sketch.fit import SketchFitter
-from rdk.heads.sketch.head import SketchHead, sketch_bytes
-from rdk.heads.sketch.storage import Fitted
+from rdk.heads.head import top_tokens
+from rdk.heads.sketch.fit import FittedSketch, Setting, SketchFitter
+from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.operands import RANK_STEP
+from rdk.maps.select import ranking, scores
+from rdk.output_layer import OutputLayer
 from rdk.progress import Progress, silent
-from rdk.stats.moments import Moments
+from rdk.stats.calibration import Calibration
+from rdk.stats.statistics import Statistics
 
 BUDGET = 0.125  # of the full head's bytes
 MISSES = 0.002  # of the full head's top tokens that a sketch may miss
 _SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
 
 
-def choose_sketch(
-    weight: Tensor, states: Moments, ranking: Tensor, held_out: Tensor, progress: Progress = silent
-) -> Fitted:
+def fit_sketch(
+    output: OutputLayer, calibration: Calibration, progress: Progress = silent
+) -> FittedSketch:
     """The cheapest setting that misses few enough; failing that, the best within the budget."""
-    fit = functools.lru_cache(maxsize=4)(SketchFitter(weight, states).fit)
-    wanted = top_tokens(FullHead(weight), held_out)
-    settings = _settings(*weight.shape)
-    best: tuple[float, Fitted] | None = None
-    for done, (rank, hot, candidates) in enumerate(settings):
-        progress("Choosing the sketch", done, len(settings))
-        fitted = Fitted(fit(rank), ranking[:hot].clone(), candidates)
-        drafted = top_tokens(SketchHead(weight, fitted, fused=False), held_out)
-        misses = _share_worse(weight, held_out, drafted, wanted)
-        if best is None or misses < best[0]:
-            best = misses, fitted
-        if misses <= MISSES:
+    fit = functools.lru_cache(maxsize=4)(SketchFitter(output, calibration.fit.drafter).fit)
+    order, held_out = hot_order(calibration.fit, output), calibration.held_out["hidden"]
+    wanted, tried = top_tokens(FullHead(output), held_out), []
+    for done, (rank, hot, candidates) in enumerate(choices := settings(len(output), output.dim)):
+        progress("Choosing the sketch", done, len(choices))
+        fitted = FittedSketch(fit(rank), order[:hot].clone(), candidates)
+        drafted = top_tokens(SketchHead(output, fitted, fused=False), held_out)
+        tried.append((_share_worse(output, held_out, drafted, wanted), fitted))
+        tried = [min(tried, key=lambda pair: pair[0])]
+        if tried[0][0] <= MISSES:
             break
-    progress("Choosing the sketch", len(settings), len(settings))
-    assert best is not None
-    if best[0] > 10 * MISSES:
-        message = f"the best sketch misses {best[0]:.1%} of the full head's top tokens"
+    progress("Choosing the sketch", len(choices), len(choices))
+    misses, fitted = tried[0]
+    if misses > 10 * MISSES:
+        message = f"the best sketch misses {misses:.1%} of the full head's top tokens"
         warnings.warn(message, RdkWarning, stacklevel=2)
-    return best[1]
+    return fitted
 
 
-def _share_worse(weight: Tensor, hidden: Tensor, drafted: Tensor, wanted: Tensor) -> float:
-    """A different token is no miss if its logit is as high: 16-bit logits often tie."""
-    differ = drafted != wanted
-    gap = weight[wanted[differ]].float() - weight[drafted[differ]].float()
-    return int(((gap * hidden[differ.to(hidden.device)].to(gap)).sum(1) > 0).sum()) / len(hidden)
+def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
+    """The layer's rows, the likeliest first."""
+    values = scores(statistics, "blend")
+    return ranking(values if output.token_ids is None else values[output.token_ids])
 
 
-def _settings(size: int, dim: int) -> list[tuple[int, int, int]]:
-    """(rank, hot rows, candidates), the cheapest first."""
+def settings(size: int, dim: int) -> list[Setting]:
+    """The cheapest first."""
     ranks = {RANK_STEP * max(1, round(dim * part / 16 / RANK_STEP)) for part in range(2, 17)}
     most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
     shapes = {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
-    settings = [(rank, *shape) for rank, shape in itertools.product(ranks, shapes)]
+    every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, shapes)]
     # For a head of toy size, nothing is within the budget, and it does not matter.
-    within = [s for s in settings if sketch_bytes(size, dim, *s) <= BUDGET * 2 * size * dim]
-    return sorted(within or settings, key=lambda setting: sketch_bytes(size, dim, *setting))
+    within = [setting for setting in every if setting.bytes(size, dim) <= BUDGET * 2 * size * dim]
+    return sorted(within or every, key=lambda setting: setting.bytes(size, dim))
+
+
+def _share_worse(output: OutputLayer, hidden: Tensor, drafted: Tensor, wanted: Tensor) -> float:
+    """A different token is no miss if its logit is as high: 16-bit logits often tie."""
+    differ = drafted != wanted
+    gap = output.rows(wanted[differ]).float() - output.rows(drafted[differ]).float()
+    return int(((gap * hidden[differ.to(hidden.device)].to(gap)).sum(1) > 0).sum()) / len(hidden)

@@ -1,0 +1,105 @@
+"""`rdk build`."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import rdk
+from rdk.arguments import check_model, check_tokens
+from rdk.serving.engine import LAUNCHERS
+from rdk.store.manifest import RECORD
+from rdk_cli import options as o
+from rdk_cli.console import showing_progress
+from rdk_cli.summary import summarise
+
+_ENGINE, _ENGINES = "Fitting from SGLang", ["transformers", *LAUNCHERS]
+
+
+def command(
+    out: o.BundleOut,
+    model: Annotated[
+        str | None, Argument(metavar="MODEL", help=o.MODEL_HELP, callback=o.each(check_model))
+    ] = None,
+    draft: Annotated[
+        str | None,
+        Option(
+            help="A small LM with the same tokenizer, or an EAGLE or EAGLE-3 checkpoint.",
+            callback=o.each(check_model),
+        ),
+    ] = None,
+    data: o.Sources = None,
+    tokens: Annotated[
+        int | None,
+        Option(help="Tokens of calibration text.", show_default="20,000 on the CPU, else 400,000"),
+    ] = None,
+    size: o.MapSize = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+    weight: o.Weights = None,
+    column: o.Column = None,
+    skip_bad: o.SkipBad = False,
+    all_turns: o.AllTurns = False,
+    from_record: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Fit on what --speculative-rdk-record gathered.",
+            rich_help_panel=_ENGINE,
+        ),
+    ] = None,
+    engine: Annotated[
+        str,
+        Option(
+            metavar="|".join(_ENGINES),
+            callback=o.among(_ENGINES, "engine"),
+            help="sglang records while it answers the built-in prompts, or those in --data.",
+            rich_help_panel=_ENGINE,
+        ),
+    ] = "transformers",
+    server_args: Annotated[
+        str,
+        Option(metavar="FLAGS", help="More flags for SGLang, in quotes.", rich_help_panel=_ENGINE),
+    ] = "",
+) -> None:
+    """Build token maps, weaker-drafter probabilities and, with --draft, the sketch head.
+
+    With no --data, the target writes its own calibration text.
+    """
+    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns)
+    check_tokens(tokens, written=engine in LAUNCHERS or not data)
+    if server_args and engine not in LAUNCHERS:
+        raise rdk.RdkError("--server-args needs --engine sglang")
+    if from_record and (draft or data or tokens or dtype or engine in LAUNCHERS):
+        raise rdk.RdkError("--from-record takes no --draft, --data, --tokens, --dtype or --engine")
+    if from_record and not (from_record / RECORD).is_file():
+        raise rdk.RdkError(f"{from_record} is not a record: it has no {RECORD}")
+    if not (from_record or model):
+        raise rdk.RdkError("name the target MODEL, or give --from-record")
+    flags = _split(server_args)
+    with showing_progress(f"Building {out}") as progress:
+        given: dict[str, Any] = dict(
+            size=size, device=device, trust_remote_code=trust_remote_code, progress=progress
+        )
+        if from_record:
+            bundle = rdk.build_from_record(from_record, out, model=model, **given)
+        else:
+            build_ = (
+                partial(rdk.build_in_sglang, server_args=flags)
+                if engine in LAUNCHERS
+                else rdk.build
+            )
+            bundle = build_(
+                str(model), out, draft=draft, data=corpus, tokens=tokens, dtype=dtype, **given
+            )
+    summarise(bundle)
+
+
+def _split(flags: str) -> list[str]:
+    try:
+        return shlex.split(flags)
+    except ValueError as error:
+        raise rdk.RdkError(f"cannot read --server-args: {error}") from error

@@ -1,0 +1,41 @@
+"""`rdk count`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import rdk
+from rdk.arguments import check_tokens
+from rdk_cli import options as o
+from rdk_cli.console import showing_progress
+from rdk_cli.summary import summarise
+
+
+def command(
+    model: o.Model,
+    data: o.Sources,
+    out: o.BundleOut,
+    tokens: Annotated[
+        int | None,
+        Option(help="Stop after this many.", show_default="all", callback=o.each(check_tokens)),
+    ] = None,
+    size: o.MapSize = None,
+    trust_remote_code: o.Trust = False,
+    weight: o.Weights = None,
+    column: o.Column = None,
+    skip_bad: o.SkipBad = False,
+    all_turns: o.AllTurns = False,
+) -> None:
+    """Count token frequencies with the tokenizer alone. Downloads no weights."""
+    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns)
+    with showing_progress(f"Counting into {out}") as progress:
+        bundle = rdk.count(
+            model,
+            out,
+            data=corpus,
+            tokens=tokens,
+            size=size,
+            trust_remote_code=trust_remote_code,
+            progress=progress,
+        )
+    summarise(bundle)

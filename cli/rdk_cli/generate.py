@@ -1,0 +1,65 @@
+"""`rdk generate`."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rdk
+from rdk.heads.registry import NAMES, check_name
+from rdk.printing import printable
+from rdk_cli import options as o
+from rdk_cli.console import begin, out, print_json, say
+
+_COLD = "bold magenta"
+
+
+def command(
+    bundle: o.BundleIn,
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="What to ask; - reads standard input.")],
+    head: Annotated[
+        str | None,
+        Option(metavar="NAME", help=NAMES, show_default="sketch", callback=o.each(check_name)),
+    ] = None,
+    max_new_tokens: o.NewTokens = 128,
+    as_json: o.Json = False,
+    temperature: o.Temperature = 0.0,
+    top_p: o.TopP = 1.0,
+    top_k: o.TopK = None,
+    seed: o.Seed = 0,
+    tree: o.Tree = None,
+    device: o.Device = None,
+    dtype: o.Dtype = None,
+    trust_remote_code: o.Trust = False,
+) -> None:
+    """Answer a prompt by speculative decoding. Accepted out-of-vocabulary drafts are coloured."""
+
+    def stream(text: str, cold: bool) -> None:
+        if not as_json:
+            out.print(printable(text), style=_COLD if cold else None, end="")
+
+    sampling = rdk.Sampling(temperature, top_p, top_k)
+    begin(f"Loading the models of {bundle}")
+    result = rdk.generate(
+        bundle,
+        sys.stdin.read() if prompt == "-" else prompt,
+        head=head,
+        tree=tree,
+        sampling=sampling,
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+        on_text=stream,
+    )
+    if as_json:
+        print_json(asdict(result))
+        return
+    say(f"\n\n{len(result.token_ids)} tokens at {result.tokens_per_second:.1f} tokens/s; ", end="")
+    out.print(f"{len(result.out_of_vocabulary)} accepted out-of-vocabulary drafts", style=_COLD)
+    say(
+        f"accept length: min {result.min_accept_length}, mean {result.mean_accept_length:.2f}, "
+        f"max {result.max_accept_length} ({result.head} head, {result.tree})"
+    )

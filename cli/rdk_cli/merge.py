@@ -1,0 +1,40 @@
+"""`rdk merge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import rdk
+from rdk_cli import options as o
+from rdk_cli.console import begin
+from rdk_cli.summary import summarise
+
+
+def command(
+    bundles: Annotated[
+        list[Path],
+        Argument(
+            metavar="DIR...", help="Bundles of one tokenizer.", callback=o.each(rdk.open_bundle)
+        ),
+    ],
+    out: o.BundleOut,
+    size: Annotated[
+        str | None,
+        Option(
+            metavar="K|P%",
+            help="Ids in each map.",
+            show_default="the first bundle's",
+            callback=o.a_size,
+        ),
+    ] = None,
+    device: o.Device = None,
+    trust_remote_code: o.Trust = False,
+) -> None:
+    """Add the statistics of separate runs."""
+    if len(bundles) < 2:
+        raise rdk.RdkError("merging needs at least two bundles")
+    begin(f"Merging into {out}")
+    summarise(
+        rdk.merge(bundles, out, size=size, device=device, trust_remote_code=trust_remote_code)
+    )

@@ -1,0 +1,31 @@
+"""`rdk probs`."""
+
+import math
+from typing import Annotated
+
+from typer import Option
+
+import rdk
+from rdk.arguments import within
+from rdk_cli import options as o
+from rdk_cli.console import begin, say
+
+
+def command(
+    bundle: o.BundleIn,
+    out: o.FileOut,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="mean|freq",
+            help="The target's mean probabilities, or smoothed counts.",
+            show_default="mean; freq after `rdk count`",
+            callback=o.among(("mean", "freq"), "source of probabilities"),
+        ),
+    ] = None,
+    smoothing: Annotated[float, Option(help="With freq, added to every count.")] = 1.0,
+) -> None:
+    """Write the weaker-drafter probability file."""
+    within(0, math.inf, "--smoothing", smoothing)
+    begin(f"Reading {bundle}")
+    say(f"{out}: {len(rdk.write_probs(bundle, out, by=by, smoothing=smoothing)):,} probabilities")

@@ -1,0 +1,31 @@
+from .commands.ablate import ablate as ablate
+from .commands.bench import bench as bench
+from .commands.build import build as build
+from .commands.build_from_engine import build_from_record as build_from_record
+from .commands.build_from_engine import build_in_sglang as build_in_sglang
+from .commands.check import check as check
+from .commands.compare import compare as compare
+from .commands.convert import convert as convert
+from .commands.count import count as count
+from .commands.generate import Generation as Generation
+from .commands.generate import generate as generate
+from .commands.load_head import load_head as load_head
+from .commands.map import write_map as write_map
+from .commands.merge import merge as merge
+from .commands.probs import write_probs as write_probs
+from .corpus.sources import Corpus as Corpus
+from .drafters.shape import TreeShape as TreeShape
+from .errors import RdkError as RdkError
+from .errors import RdkWarning as RdkWarning
+from .evaluate.report import write_report as write_report
+from .evaluate.results import Comparison as Comparison
+from .heads.head import Head as Head
+from .sampling import Sampling as Sampling
+from .serving.benchmark import Benchmark as Benchmark
+from .serving.workload import Workload as Workload
+from .store.bundle import Bundle as Bundle
+from .store.bundle import open_bundle as open_bundle
+from .store.materials import Materials as Materials
+from .store.verdict import Verdict as Verdict
+
+__version__: str

@@ -1,1 +1,0 @@
-"""`rdk bench`: throughput and accept length in real SGLang."""

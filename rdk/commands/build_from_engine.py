@@ -1,0 +1,156 @@
+"""`rdk build --from-record` and `--engine`: a bundle from states that an engine recorded."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice, starmap
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from rdk.arguments import check_tokens
+from rdk.batching import chunks
+from rdk.calibrate.assemble import assemble
+from rdk.calibrate.own_text import SAMPLING, default_tokens, share_out
+from rdk.corpus.builtin import builtin_prompts
+from rdk.corpus.sources import Data, Reader, as_corpus
+from rdk.drafters.kinds import MTP
+from rdk.drafters.pair import recognise
+from rdk.errors import RdkError
+from rdk.files import StrPath, model_reference
+from rdk.maps.select import map_size, warn_if_filled
+from rdk.models.checkpoint import Checkpoint
+from rdk.models.placement import choose_device
+from rdk.models.source import ModelSource
+from rdk.progress import Progress, Tally, silent
+from rdk.serving.engine import Batch, Options, launcher_of
+from rdk.serving.process import run_job
+from rdk.stats.shingles import shingles, union
+from rdk.store.bundle import FILES, FROM_TARGET, Bundle, open_bundle
+from rdk.store.manifest import Manifest, Models, Settings, Text
+from rdk.store.record import Record, read_record
+from rdk.store.workspace import workspace
+
+_BATCH = 32  # requests: the recorder takes a few of them in each cycle
+_SLACK = 8  # positions that an engine keeps free at the end of the context
+_WRITES = FILES - FROM_TARGET
+
+
+def build_from_record(
+    record: StrPath,
+    out: StrPath,
+    *,
+    model: StrPath | None = None,
+    size: int | str | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+    progress: Progress = silent,
+) -> Bundle:
+    """Fit the sketch and the frequency map. `model` is the target, if it has moved since."""
+    with workspace(out, writes=_WRITES) as work:
+        recorded = read_record(Path(record))
+        source = ModelSource(model or recorded.about.models.target, trust_remote_code)
+        text = Text([str(record)], [], int(recorded.calibration.whole.counts.sum()), 0)
+        _fit(work.staging, recorded, source, text, size, device, progress)
+    return open_bundle(out)
+
+
+def build_in_sglang(
+    model: StrPath,
+    out: StrPath,
+    *,
+    draft: StrPath | None = None,
+    data: Data = (),
+    tokens: int | None = None,
+    size: int | str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+    server_args: Sequence[str] = (),
+    progress: Progress = silent,
+) -> Bundle:
+    """Record while SGLang answers the built-in prompts, or those in `data`, and fit on that.
+
+    With no `draft`, the model's own MTP layer drafts. `server_args` come last, and so prevail.
+    """
+    source, place, launcher = (
+        ModelSource(model, trust_remote_code),
+        choose_device(device),
+        launcher_of("sglang"),
+    )
+    check_tokens(tokens, written=True)
+    reader, size = Reader(as_corpus(data), by_line=True), map_size(size, source.vocabulary)
+    requests, length = _requests(source, reader, tokens or default_tokens(place))
+    batches: list[Batch] = list(chunks(requests, lambda _: 1, _BATCH))
+    models = Models(source.name, source.name, MTP)
+    if draft is not None:
+        models = Models(source.name, name := model_reference(draft), recognise(Checkpoint(name))[0])
+    flags = launcher.model_flags(models, source.serving)
+    flags += [*launcher.device_flags(place.type, place.index, dtype), *server_args]
+    with workspace(out, writes=_WRITES) as work, TemporaryDirectory(prefix="rdk-") as folder:
+        with Tally(progress, f"Recording in {launcher.NAME}", len(requests) * length) as tally:
+            flags += launcher.head_flags(Options(record=folder), flags)
+            run_job(
+                launcher, flags, batches, on_batch=lambda i: tally.add(len(batches[i]) * length)
+            )
+        recorded = read_record(Path(folder))
+        asked = union(*(shingles(torch.tensor(ids)) for ids, _ in requests))
+        fit = replace(recorded.calibration.fit, shingles=asked)
+        recorded = replace(recorded, calibration=replace(recorded.calibration, fit=fit))
+        text = Text.of(reader, float(recorded.calibration.whole.counts.sum()))
+        _fit(work.staging, recorded, source, text, size, device, progress)
+    reader.faults.warn()
+    return open_bundle(out)
+
+
+def _requests(source: ModelSource, reader: Reader, tokens: int) -> tuple[Batch, int]:
+    """For up to about `tokens` tokens, and the most that each may write."""
+    sources = [
+        (source.encoder.prompts(islice(stream.documents, tokens // 48 + 1), reader), stream.weight)
+        for stream in reader.streams()
+    ] or [(source.encoder.prompts(builtin_prompts(), reader), 1)]
+    count, length = share_out(tokens, sum(len(prompts) for prompts, _ in sources), source.context)
+    sampling = {"temperature": SAMPLING.temperature, "max_new_tokens": length}
+    longest = source.context - length - _SLACK
+    return [(ids[-longest:], sampling) for ids in _in_turn(sources, count)], length
+
+
+def _in_turn(sources: Sequence[tuple[list[list[int]], float]], count: int) -> list[list[int]]:
+    """`count` prompts. Each source gives a share in proportion to its weight, again if need be."""
+
+    def placed(prompts: list[list[int]], weight: float) -> Iterator[tuple[float, list[int]]]:
+        return ((turn / weight, ids) for turn, ids in enumerate(cycle(prompts)))
+
+    merged = heapq.merge(*starmap(placed, sources), key=lambda pair: pair[0])
+    return [ids for _, ids in islice(merged, count)]
+
+
+@torch.no_grad()
+def _fit(
+    folder: Path,
+    record: Record,
+    source: ModelSource,
+    text: Text,
+    size: int | str | None,
+    device: str | None,
+    progress: Progress,
+) -> None:
+    calibration, models, output = record.calibration, record.about.models, record.output
+    if source.vocabulary.size != output.vocab_size:
+        raise RdkError(
+            f"the record is for a vocab_size of {output.vocab_size:,}, not that of {source.name}"
+        )
+    if not len(calibration.held_out) or not calibration.fit.drafter.count:
+        raise RdkError("the record has too few requests to fit on some and measure on the rest")
+    warn_if_filled(calibration.whole.counts, size := map_size(size, source.vocabulary))
+    draft = source.name if models.draft == models.target else models.draft
+    about = Manifest(
+        models=Models(source.name, draft, models.algorithm),
+        serving=record.about.serving,
+        data=text,
+        settings=Settings(size, engine="sglang"),
+        draft_marks=record.about.draft_marks,
+        vocabulary=source.vocabulary,
+    )
+    assemble(folder, about, calibration, output.to(choose_device(device)), progress)

@@ -1,0 +1,94 @@
+"""`rdk generate`: one answer from a bundle's models, with how well it was drafted."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from rdk.corpus.documents import Document
+from rdk.decode.decoder import Decoder, Step
+from rdk.drafters.shape import TreeShape
+from rdk.files import StrPath
+from rdk.heads.registry import head_class
+from rdk.models.placement import LoadOptions
+from rdk.sampling import Sampling
+from rdk.store.bundle import open_bundle
+from rdk.store.materials import Shelf, make_head
+
+
+@dataclass(frozen=True)
+class Generation:
+    """An accept length counts a cycle's accepted drafts and the target's own token."""
+
+    text: str
+    token_ids: list[int]  # new tokens only, the stop token included
+    head: str
+    tree: str
+    tokens_per_second: float
+    accept_lengths: list[int]  # of each cycle; the first token comes before any
+    min_accept_length: int
+    mean_accept_length: float
+    max_accept_length: int
+    out_of_vocabulary: list[int]  # places in `token_ids` of accepted drafts outside the hot set
+
+
+@torch.no_grad()
+def generate(
+    bundle: StrPath,
+    prompt: str,
+    *,
+    head: str | None = None,
+    tree: TreeShape | str | None = None,
+    sampling: Sampling | None = None,
+    max_new_tokens: int = 128,
+    seed: int = 0,
+    device: str | None = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+    on_text: Callable[[str, bool], None] = lambda text, out_of_vocabulary: None,
+) -> Generation:
+    """Answer `prompt`, under the chat template, with the sketch or the named head.
+
+    `on_text` gets the text as it comes, and whether it is an accepted out-of-vocabulary draft.
+    """
+    opened, options = open_bundle(bundle), LoadOptions.choose(device, dtype)
+    kind = head_class(name := head or ("sketch" if opened.about.sketch else "pruned"))
+    decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
+    drafts_with, source = (
+        make_head(kind, decoder.drafter.output, Shelf(opened)),
+        decoder.target.source,
+    )
+    hot = None if drafts_with.hot is None else set(drafts_with.hot.tolist())
+    ids = source.encoder.prompt(Document(prompt, "the prompt", ""))
+
+    steps: list[Step] = []
+    tokens: list[int] = []
+    cold: list[int] = []
+    shown, shown_tokens, started = "", 0, time.perf_counter()
+    for step in decoder.decode(drafts_with, torch.tensor(ids), max_new_tokens, seed):
+        steps.append(step)
+        for place, token in enumerate(step.tokens):
+            if hot is not None and place < step.accepted and token not in hot:
+                cold.append(len(tokens))
+            tokens.append(token)
+            text = source.tokenizer.decode(tokens, skip_special_tokens=True)
+            if not text.endswith("\ufffd"):  # else the token is only part of a character
+                on_text(text[len(shown) :], bool(cold) and cold[-1] >= shown_tokens)
+                shown, shown_tokens = text, len(tokens)
+    seconds = time.perf_counter() - started
+    on_text(text[len(shown) :], False)
+
+    lengths = [len(step.tokens) for step in steps[1:]]
+    return Generation(
+        text=text,
+        token_ids=tokens,
+        head=name,
+        tree=str(decoder.shape),
+        tokens_per_second=len(tokens) / seconds,
+        accept_lengths=lengths,
+        min_accept_length=min(lengths, default=1),
+        mean_accept_length=sum(lengths) / len(lengths) if lengths else 1.0,
+        max_accept_length=max(lengths, default=1),
+        out_of_vocabulary=cold,
+    )

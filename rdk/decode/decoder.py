@@ -1,0 +1,136 @@
+"""Commit: the loop that alternates drafting and verifying."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rdk.decode.propose import Proposer, TreeProposer
+from rdk.decode.verify import Target, Verifier
+from rdk.drafters.drafter import Drafter
+from rdk.drafters.kinds import SMALL, kind_named
+from rdk.drafters.pair import Pair, load_pair
+from rdk.drafters.shape import TreeShape
+from rdk.drafters.small import SmallDrafter
+from rdk.errors import RdkError, RdkWarning
+from rdk.heads.head import Head
+from rdk.models.causal import CausalLM
+from rdk.models.marks import marks_of
+from rdk.models.placement import LoadOptions
+from rdk.models.source import ModelSource
+from rdk.sampling import Sampling
+from rdk.store.bundle import Bundle
+from rdk.store.manifest import differ
+from rdk.store.origin import Origin
+
+
+@dataclass(frozen=True)
+class Step:
+    tokens: list[int]
+    accepted: int  # how many of them, from the first, were drafted
+
+
+def speculate(
+    proposer: Proposer, verifier: Verifier, prompt: Tensor, room: int, stop_ids: Collection[int]
+) -> Iterator[Step]:
+    """The target's first token, and then a step for each cycle, up to `room` tokens in all."""
+    verified, unread = verifier.start(prompt), prompt.tolist()
+    while True:
+        tokens = verified.tokens[:room]
+        stop = next((i + 1 for i, token in enumerate(tokens) if token in stop_ids), None)
+        tokens = tokens[:stop]
+        yield Step(tokens, min(len(verified.tokens) - 1, len(tokens)))
+        room -= len(tokens)
+        if stop or not room:
+            return
+        draft = proposer.propose(prompt.new_tensor(unread + tokens), verified.features)
+        verified, unread = verifier.verify(draft), []
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A pair of models, with how they draft and sample."""
+
+    pair: Pair
+    drafter: Drafter
+    shape: TreeShape
+    sampling: Sampling
+
+    @staticmethod
+    def load(
+        bundle: Bundle,
+        tree: TreeShape | str | None,
+        sampling: Sampling | None,
+        options: LoadOptions,
+        trust_remote_code: bool = False,
+    ) -> "Decoder":
+        """The models that the bundle names, checked against it."""
+        about, models = bundle.about, bundle.about.models
+        shape = TreeShape.parse(tree or about.serving.tree, models.algorithm or SMALL)
+        if kind_named(models.algorithm).where is None:
+            raise RdkError(
+                f"only an engine can run the drafter of {bundle.path}: use `rdk bench --ablate`"
+            )
+        source = ModelSource(models.target, trust_remote_code)
+        Origin.of(about).check(bundle.path, f"{models.target} as it is now", source.vocabulary)
+        pair = load_pair(source, models.draft, options)
+        if models.algorithm != pair.kind:
+            raise RdkError(f"{bundle.path} is for {models.algorithm} drafting, not {pair.kind}")
+        if models.draft is None:
+            message = f"{bundle.path} was built with no --draft, so the target drafts for itself"
+            warnings.warn(message, RdkWarning, stacklevel=3)
+        elif differ(about.draft_marks, marks_of(models.draft)):
+            message = (
+                f"{models.draft} has changed since {bundle.path} was built: run `rdk build` again"
+            )
+            warnings.warn(message, RdkWarning, stacklevel=3)
+        drafter = pair.drafter or SmallDrafter(None, pair.target)
+        return Decoder(pair, drafter, shape, sampling or Sampling())
+
+    @property
+    def target(self) -> CausalLM:
+        return self.pair.target
+
+    @property
+    def stop_ids(self) -> list[int]:
+        return self.target.source.vocabulary.stop_ids
+
+    def decode(
+        self,
+        head: Head,
+        prompt: Tensor,
+        tokens: int,
+        seed: int = 0,
+        verifier: Verifier | None = None,
+    ) -> Iterator[Step]:
+        self.check_room(len(prompt), tokens)
+        generator = torch.Generator().manual_seed(seed)
+        proposer = TreeProposer(self.drafter, head, self.shape, self.sampling, generator)
+        verifier = verifier or Target(self.target, self.sampling, generator)
+        return speculate(proposer, verifier, prompt.to(self.target.device), tokens, self.stop_ids)
+
+    def room(self, *, verifying: bool = True) -> int:
+        """The most tokens that a prompt and its answer can have."""
+        models = [self.target, self.drafter.lm or self.target]
+        if not verifying:
+            return min(lm.context for lm in models)
+        return min(map(_full_attention_length, models)) - self.shape.steps
+
+    def check_room(self, prompt: int, new: int, *, verifying: bool = True) -> None:
+        if min(prompt, new) < 1:
+            raise RdkError("decoding needs a prompt, and room for at least one new token")
+        if prompt + new > (room := self.room(verifying=verifying)):
+            raise RdkError(
+                f"the prompt and {new:,} new tokens exceed the {room:,} that the models attend to"
+            )
+
+
+def _full_attention_length(lm: CausalLM) -> int:
+    """The tree's mask replaces the model's own, so it must not reach past a sliding window."""
+    kinds = set(getattr(lm.config, "layer_types", None) or ["sliding_attention"])
+    if others := kinds - {"full_attention", "sliding_attention"}:
+        raise RdkError(f"RDK's decoder cannot verify a tree through the {min(others)} of {lm.name}")
+    window = getattr(lm.config, "sliding_window", None) if "sliding_attention" in kinds else None
+    return min(lm.context, window or lm.context)

@@ -1,0 +1,48 @@
+"""What every kind of drafter offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from rdk.models.causal import CausalLM, States
+from rdk.models.checkpoint import Checkpoint
+from rdk.models.source import ModelSource
+from rdk.output_layer import OutputLayer
+
+DEPTHS = 5  # of drafting, at which a head is fitted
+
+
+class Drafter(ABC):
+    output: OutputLayer
+    body: nn.Module  # what a draft step runs before the head
+    taps: Sequence[int] = ()  # the target's layers whose inputs it reads; else its last state
+    lm: CausalLM | None = None  # if it is a language model of its own, and reads no state
+
+    @abstractmethod
+    def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def recognises(checkpoint: Checkpoint) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def check(checkpoint: Checkpoint, target: ModelSource) -> None:
+        """Refuse a drafter that was made for another target, before any weights are loaded."""
+
+    @abstractmethod
+    def states(
+        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+    ) -> list[Tensor]:
+        """What enters the head when drafts follow each sequence: [depths, T, d].
+
+        At any depth, state t predicts token t + 1. A depth that cannot reach t yet holds NaN.
+        """
+
+    @abstractmethod
+    def step(
+        self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
+    ) -> States:
+        """[B, T] tokens and the features before them, the target's or its own, to its states."""

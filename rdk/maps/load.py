@@ -1,0 +1,223 @@
+"""Reading a token map from any tool. docs/maps.md lists the formats."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from rdk.corpus.text import open_text
+from rdk.errors import RdkError, RdkWarning, first_line
+from rdk.files import require_file
+from rdk.maps.checks import checked_ids, integers
+from rdk.tensor_files import as_vector, load_pt
+
+_MAX_TEXT = 1 << 26  # characters: a million ids take 8 million
+_PAIR = ("d2t", "t2d")
+_OFFSETS_WOULD_REPEAT = 64  # a real map of this size has two neighbouring ids somewhere
+
+
+@dataclass(frozen=True)
+class TokenMap:
+    ids: Tensor  # int64 [K], absolute
+    vocab_size: int | None = None  # if the file tells
+    head_rows: int | None = None  # of the trained head that the map belongs to, in a checkpoint
+
+
+def read_map(path: Path, vocab_size: int | None = None, values: str | None = None) -> TokenMap:
+    """`values` is "ids" or "offsets", for a vector that could be either."""
+    if values not in (None, "ids", "offsets"):
+        raise RdkError(f"a map's values are 'ids' or 'offsets', not {values!r}")
+    content = _read_folder(path) if path.is_dir() else _read_file(path)
+    if not isinstance(content, Mapping):
+        found = _bare(content, path, values)
+    else:
+        found = _named(content, path, values)
+    if found.vocab_size and vocab_size and found.vocab_size != vocab_size:
+        raise RdkError(f"the t2d of {path} has the length {found.vocab_size:,}, not {vocab_size:,}")
+    size = vocab_size or found.vocab_size
+    ids = checked_ids(found.ids, size, path)
+    if found.head_rows not in (None, len(ids)):
+        raise RdkError(
+            f"{path} maps {len(ids):,} tokens, but its head has {found.head_rows:,} rows"
+        )
+    return TokenMap(ids, size, found.head_rows)
+
+
+def _bare(content: object, path: Path, values: str | None) -> TokenMap:
+    vector = as_vector(content, path)
+    if vector.dtype == torch.bool:
+        return TokenMap(vector.nonzero()[:, 0], len(vector))
+    vector = integers(vector, path)
+    steps = vector.diff()
+    if values is None and isinstance(content, Tensor) and (steps >= 0).all() and vector[0] >= 0:
+        # A Python list, JSON and text hold ids in every tool. A rising tensor may be a d2t.
+        if (steps == 0).any():
+            repeated = vector[1:][steps == 0][0]
+            raise RdkError(
+                f"{path} repeats id {repeated}: if it holds d2t offsets, give --values offsets"
+            )
+        if content.dtype == torch.int32 and len(vector) < _OFFSETS_WOULD_REPEAT:
+            raise _ambiguous(path)
+    return TokenMap(_from_offsets(vector) if values == "offsets" else vector)
+
+
+def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> TokenMap:
+    by_name = {str(key).rpartition(".")[2]: value for key, value in tensors.items()}
+    head = tensors.get("lm_head.weight")
+    rows = len(head) if isinstance(head, Tensor) else None
+    if not any(name in by_name for name in _PAIR):
+        if rows:
+            raise RdkError(
+                f"{path} has a head of {rows:,} rows and no d2t to say which tokens they are"
+            )
+        lists = [value for value in tensors.values() if isinstance(value, list | Tensor)]
+        if len(lists) != 1:
+            raise RdkError(
+                f"{path} has no d2t, t2d or list of ids; `rdk map` cuts a map from counts"
+            )
+        return _bare(lists[0], path, values)
+
+    mask = as_vector(by_name["t2d"], path) if "t2d" in by_name else None
+    if mask is not None and not ((mask == 0) | (mask == 1)).all():
+        raise RdkError(f"the t2d of {path} is not a mask of true and false")
+    if "d2t" not in by_name:
+        assert mask is not None
+        return TokenMap(mask.nonzero()[:, 0], len(mask), rows)
+    d2t = integers(as_vector(by_name["d2t"], path), path)
+    ids = d2t if values == "ids" else _from_offsets(d2t)
+    if mask is None:
+        never_repeats = len(d2t) > 1 and (d2t.diff() > 0).all()
+        if (
+            values is None
+            and never_repeats
+            and (len(d2t) >= _OFFSETS_WOULD_REPEAT or path.stem == "d2t")
+        ):
+            raise _ambiguous(path)
+        return TokenMap(ids, None, rows)
+    if not torch.equal(ids.sort().values, kept := mask.nonzero()[:, 0]):
+        if torch.equal(d2t.sort().values, kept):
+            raise RdkError(
+                f"the d2t of {path} holds absolute ids where offsets belong; "
+                "`rdk convert --values ids` mends it"
+            )
+        raise RdkError(f"the d2t and the t2d of {path} name different tokens")
+    return TokenMap(ids, len(mask), rows)
+
+
+def _from_offsets(offsets: Tensor) -> Tensor:
+    return offsets + torch.arange(len(offsets))
+
+
+def _ambiguous(path: Path) -> RdkError:
+    return RdkError(
+        f"{path} could hold ids or offsets: say which with --values ids or --values offsets"
+    )
+
+
+def _read_folder(folder: Path) -> object:
+    for pattern in ("d2t.npy", "t2d.npy", "*.safetensors", "pytorch_model*.bin", "*.gguf"):
+        parts = [_read_file(file) for file in sorted(folder.glob(pattern))]
+        if len(parts) == 1:
+            return parts[0]
+        if parts:
+            return {
+                key: value
+                for part in parts
+                if isinstance(part, Mapping)
+                for key, value in part.items()
+            }
+    raise RdkError(f"{folder} holds neither d2t.npy nor a checkpoint: name the map's file")
+
+
+def _read_file(path: Path) -> object:
+    """By its first bytes, whatever its name."""
+    require_file(path)
+    with path.open("rb") as file:
+        start = file.read(9)
+    if not start:
+        raise RdkError(f"{path} is empty")
+    if is_torch_file(path):
+        content = load_pt(path)
+        return {"d2t": content} if path.stem == "d2t" and isinstance(content, Tensor) else content
+    try:
+        if start.startswith(b"\x93NUMPY"):
+            return _read_npy(path)
+        if start.startswith(b"GGUF"):
+            return _read_gguf(path)
+        if start[5:] == b"\0\0\0{":
+            return _read_safetensors(path)
+        return _read_text(path)
+    except RdkError:
+        raise
+    except (ValueError, TypeError, IndexError, EOFError, RecursionError, SafetensorError) as error:
+        raise RdkError(f"{path} is truncated or damaged: {first_line(error)}") from error
+
+
+def is_torch_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith(
+            (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+        )
+
+
+def _read_npy(path: Path) -> object:
+    def load(file: Path) -> Tensor:
+        array = np.load(file, allow_pickle=False)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+
+    name = next((name for name in _PAIR if name in path.stem), None)
+    if name is None:
+        return load(path)
+    pair = {other: path.with_name(path.name.replace(name, other)) for other in _PAIR}
+    return {other: load(file) for other, file in pair.items() if file.is_file()}
+
+
+def _read_safetensors(path: Path) -> dict[str, Tensor]:
+    """Only what concerns the map: a checkpoint's weights stay on disk."""
+    with safe_open(path, "pt") as file:
+        names = list(file.keys())
+        tensors = {name: file.get_tensor(name) for name in names if name.endswith(_PAIR)}
+        if "lm_head.weight" in names:
+            tensors["lm_head.weight"] = torch.empty(
+                file.get_slice("lm_head.weight").get_shape()[0], 0
+            )
+    return tensors
+
+
+def _read_gguf(path: Path) -> list[int]:
+    from gguf import GGUFReader  # slow to import
+
+    for tensor in GGUFReader(path).tensors:
+        if tensor.name in ("d2t", "d2t.weight"):
+            return list(tensor.data.tolist())  # llama.cpp keeps absolute ids
+    raise RdkError(f"{path} has no d2t tensor")
+
+
+def _read_text(path: Path) -> object:
+    with path.open("rb") as raw, open_text(raw, str(path)) as file:
+        text = file.read(_MAX_TEXT + 1).strip().rstrip("\x1a")
+    if len(text) > _MAX_TEXT:
+        raise RdkError(f"{path} is over the limit of {_MAX_TEXT:,} characters for a token map")
+    if text.startswith(("[", "{")):
+        return json.loads(text)
+    ids: list[int] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        words = re.findall(r'[^\s,;"]+', line.partition("#")[0])
+        if all(re.fullmatch(r"-?[0-9]{1,18}", word) for word in words):
+            ids += map(int, words)
+        elif number == 1 and not re.search(r"\d", line):
+            warnings.warn(f"{path}: taking its first line for a heading", RdkWarning, stacklevel=2)
+        else:
+            raise RdkError(
+                f"{path}, line {number}: {line.strip()[:40]!r} is not a list of token ids"
+            )
+    return ids

@@ -1,0 +1,109 @@
+"""The full head that a drafter comes with. Every RDK head is made from one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.linear import linear
+from rdk.logit_transform import LogitTransform
+
+_CHUNK = 16384
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Under tensor parallelism, a rank holds some neighbouring rows."""
+
+    start: int
+    total: int  # the rows of all ranks
+    gather: Callable[[Tensor], Tensor]  # joins the ranks' tensors, of one shape, on the last axis
+
+    def widest(self, width: int, device: torch.device) -> int:
+        return int(self.gather(torch.full((1, 1), float(width), device=device)).max())
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    weight: Tensor  # [rows, d], the drafter's own: never changed
+    vocab_size: int
+    token_ids: Tensor | None = None  # of each row, if row i is not token i, as in EAGLE-3
+    transform: LogitTransform = field(default_factory=LogitTransform)
+    shard: Shard | None = None
+
+    def __post_init__(self) -> None:
+        shape, dtype = list(self.weight.shape), self.weight.dtype
+        if len(shape) != 2:
+            raise RdkError(f"a head's weight is a V × d matrix, not of shape {shape}")
+        if not dtype.is_floating_point or dtype.itemsize < 2:
+            raise RdkError(f"RDK needs the head's weights unquantised, not as {dtype}")
+
+    @staticmethod
+    def of(weight: "Tensor | OutputLayer") -> "OutputLayer":
+        if isinstance(weight, OutputLayer):
+            return weight
+        return OutputLayer(weight.detach(), len(weight) if weight.ndim else 0)
+
+    def __len__(self) -> int:
+        """The rows on this rank."""
+        return len(self.weight)
+
+    @property
+    def dim(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of the states that it takes."""
+        return self.weight.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.weight.device
+
+    @property
+    def row_bytes(self) -> int:
+        """As it would be served: at 16 bits, even where the CPU holds more."""
+        return 2 * self.dim
+
+    def rows(self, rows: Tensor) -> Tensor:
+        return self.weight[rows.to(self.device)]
+
+    def chunks(self) -> Iterator[Tensor]:
+        """All rows in order, in float32, without ever holding a copy of the whole."""
+        return (chunk.float() for chunk in self.weight.split(_CHUNK))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[M, d] to float32 [M, rows]."""
+        return self.transform(linear(hidden, self.weight)).float()
+
+    def whole(self) -> "OutputLayer":
+        """With the rows of every rank, each of which must call this."""
+        if (shard := self.shard) is None:
+            return self
+        own = F.pad(self.weight.T, (0, shard.widest(len(self), self.device) - len(self)))
+        weight = shard.gather(own.contiguous()).T[: shard.total].contiguous()
+        return replace(self, weight=weight, shard=None)
+
+    def to(self, device: torch.device | str) -> "OutputLayer":
+        return replace(self, weight=self.weight.to(device))
+
+
+def row_ids(d2t: Tensor | None, rows: int, vocab_size: int, name: str) -> Tensor | None:
+    """The target's id for each row of a head, or None if row i is id i."""
+    if d2t is None:
+        if rows != vocab_size:
+            raise RdkError(
+                f"{name} has a head of {rows:,} rows for a vocabulary of {vocab_size:,}, and no "
+                "d2t to say which tokens they are"
+            )
+        return None
+    ids = d2t.cpu().long() + torch.arange(len(d2t))
+    if len(ids) != rows or len(ids.unique()) != rows or ids.min() < 0 or ids.max() >= vocab_size:
+        raise RdkError(
+            f"the d2t of {name} does not give {rows:,} distinct ids below {vocab_size:,}"
+        )
+    return None if torch.equal(ids, torch.arange(vocab_size)) else ids

@@ -1,0 +1,78 @@
+"""Throughput and accept length in a real engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rdk.corpus.encoder import Encoder
+from rdk.errors import RdkError
+from rdk.models.source import ModelSource
+from rdk.serving.engine import Answer, Batch, Launcher
+from rdk.serving.process import run_job
+from rdk.serving.workload import Workload, make_requests
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The first fields have the names that `bench_offline_throughput` gave them."""
+
+    successful_requests: int
+    total_latency: float
+    total_input_tokens: int
+    total_output_tokens: int
+    request_throughput: float
+    input_throughput: float
+    output_throughput: float
+    total_throughput: float
+    accept_length: float | None  # tokens for each cycle, the target's own among them
+    accept_histogram: dict[int, int]
+    prompts: str
+    server_args: list[str]
+    environment: dict[str, str]
+    answers: list[Answer] = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"backend": "engine", **{k: v for k, v in asdict(self).items() if k != "answers"}}
+
+
+class Bench:
+    """One workload's requests, to be timed under any flags for the same model."""
+
+    def __init__(self, launcher: Launcher, flags: Sequence[str], workload: Workload) -> None:
+        if (told := launcher.read(flags)).tokenizer is None or told.model is None:
+            raise RdkError("name the target with --model-path")
+        tokenizer = ModelSource(told.tokenizer, told.trust_remote_code).tokenizer
+        self._launcher, self._workload = launcher, workload
+        self.requests, self.source = make_requests(workload, Encoder(tokenizer, len(tokenizer)))
+
+    def run(self, flags: Sequence[str], on_log: Callable[[str], None]) -> Benchmark:
+        workload = self._workload
+        sampling = {"temperature": 0, "ignore_eos": not workload.disable_ignore_eos}
+        timed: Batch = [
+            (r.ids, sampling | {"max_new_tokens": r.new_tokens, **workload.extra_request_body})
+            for r in self.requests
+        ]
+        # Backwards, so that the prefix cache gives the timed requests no head start.
+        warmup: Batch = [(ids[::-1], {**own, "max_new_tokens": 16}) for ids, own in timed[:16]]
+        job = run_job(
+            self._launcher, flags, [timed] if workload.skip_warmup else [warmup, timed], on_log
+        )
+
+        count, cycles = len(job.answers), sum(answer.cycles for answer in job.answers)
+        read, written = sum(len(ids) for ids, _ in timed), sum(len(a.tokens) for a in job.answers)
+        return Benchmark(
+            successful_requests=count,
+            total_latency=job.seconds,
+            total_input_tokens=read,
+            total_output_tokens=written,
+            request_throughput=count / job.seconds,
+            input_throughput=read / job.seconds,
+            output_throughput=written / job.seconds,
+            total_throughput=(read + written) / job.seconds,
+            accept_length=(written - count) / cycles if cycles else None,  # prefill gives the first
+            accept_histogram=job.histogram,
+            prompts=self.source,
+            server_args=list(flags),
+            environment=job.environment,
+            answers=job.answers,
+        )

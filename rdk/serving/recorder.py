@@ -1,0 +1,81 @@
+"""Which of a drafting engine's states are recorded, and when they are saved."""
+
+import logging
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.models.marks import marks_of
+from rdk.serving.engine import Engine
+from rdk.stats.accumulator import Accumulator
+from rdk.stats.calibration import Calibration
+from rdk.store.record import RecordManifest, RecordWriter
+
+logger = logging.getLogger(__name__)
+
+_WATCHED = 64  # requests at the front of a batch
+_PER_CYCLE = 4  # of those, in turn, so that the cost does not grow with the batch
+_IDLE_SECONDS, _BUSY_SECONDS = 10, 300  # between two saves
+
+
+def start_recording(folder: Path, engine: Engine) -> None:
+    own = engine.output_layer()
+    output = own.whole()  # every rank must take part
+    if not engine.is_first_rank:
+        return
+    about = RecordManifest(
+        models=engine.models,
+        serving=engine.serving,
+        vocab_size=output.vocab_size,
+        shaping=output.transform,
+        draft_marks=marks_of(engine.models.draft or engine.models.target, engine.draft_revision),
+    )
+    # The writer may need the head again. Joined from all ranks, it would crowd this one's card.
+    writer = RecordWriter(folder, output.to("cpu") if own.shard else output, about)
+    accumulator = Accumulator(output.weight, output.vocab_size)
+    recorder = Recorder(accumulator, writer.save, engine.steps, engine.topk)
+    engine.watch_drafts(recorder.on_states, recorder.on_cycle)
+    engine.watch_requests(
+        accumulator.add_tokens, lambda: recorder.save(_IDLE_SECONDS), lambda: recorder.save(0)
+    )
+
+
+class Recorder:
+    def __init__(
+        self, accumulator: Accumulator, write: Callable[[Calibration], None], steps: int, topk: int
+    ) -> None:
+        self.accumulator, self._write, self._topk = accumulator, write, topk
+        # Graphs write here, and the host copies out the rows of real requests alone.
+        self._tap = accumulator.new_buffer(_WATCHED, 1 + (steps - 1) * topk)
+        self._turn, self._unsaved = 0, False
+        self._saved_at = time.monotonic()
+
+    def on_states(self, depth: int, states: Tensor) -> None:
+        states, start = states[:_WATCHED], depth and 1 + (depth - 1) * self._topk
+        self._tap[: len(states), start : start + states.shape[1]] = states
+
+    def on_cycle(self, requests: list[str]) -> None:
+        watched = min(len(requests), _WATCHED)
+        for _ in range(min(watched, _PER_CYCLE)):
+            self._turn = row = (self._turn + 1) % watched
+            # Whole requests are held out: states of one text resemble each other.
+            self.accumulator.add_states(self._tap[row], zlib.crc32(requests[row].encode()) % 6 == 0)
+        self.save(_BUSY_SECONDS)
+
+    def save(self, interval: float) -> None:
+        due = self.accumulator.changed or self._unsaved
+        if not due or time.monotonic() - self._saved_at < interval:
+            return
+        self._unsaved = True  # until the write is known to be whole: a signal may cut it short
+        self._saved_at = time.monotonic()
+        torch.get_device_module(self._tap.device).synchronize()  # drafting has a stream of its own
+        try:
+            self._write(self.accumulator.take())
+            self._unsaved = False
+        except (OSError, RdkError) as error:  # a full disk must not take the server down
+            logger.error("RDK could not save its record: %s", error)

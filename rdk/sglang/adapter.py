@@ -1,0 +1,208 @@
+"""Every name of SGLang's draft worker and scheduler that RDK relies on, in 1.0.1 and 0.5.23.
+
+`plugin` has those of the server's arguments, and `proposal` those of the draft step's top-k.
+"""
+
+import re
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from sglang.srt.runtime_context import get_model, get_parallel, get_spec
+from torch import Tensor
+
+from rdk.drafters.kinds import MTP
+from rdk.errors import RdkError
+from rdk.files import model_reference
+from rdk.heads.head import Head
+from rdk.logit_transform import LogitTransform
+from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.serving.engine import Options
+from rdk.serving.install import install
+from rdk.sglang.flags import with_token_map
+from rdk.sglang.hooks import after, around
+from rdk.sglang.proposal import Proposal, accept_proposals
+from rdk.store.manifest import Models, Serving
+
+_WORKERS = ("EagleDraftWorker", "StandaloneDraftWorker")
+_WEIGHT_UPDATES = (
+    *(f"update_weights_from_{source}" for source in ("disk", "distributed", "tensor", "ipc")),
+    "end_weight_update",
+)
+
+
+def init_model_worker(original: Callable[..., None], scheduler: Any, options: Options) -> None:
+    """The step in which the scheduler loads its models and captures their graphs."""
+    from sglang.srt.speculative.eagle_worker_v2 import EagleDraftWorker
+
+    if getattr(get_model(), "is_startup_weight_load_overlap", False):
+        raise RdkError("RDK's heads need the weights before graph capture, not loaded beside it")
+    options = with_token_map(options, get_spec().speculative_token_map)
+
+    def forget_map(_: None, worker: Any) -> None:
+        worker.hot_token_id = None
+
+    if options.head:  # it gives the target's ids, so the worker must not prune rows or map ids
+        EagleDraftWorker.init_token_map = lambda worker: forget_map(None, worker)
+        after(EagleDraftWorker, "init_lm_head", forget_map)
+    after(scheduler, "init_memory_pools", lambda _: install(options, SGLangEngine(scheduler)))
+    original(scheduler)
+    worker = scheduler.draft_worker.draft_worker
+    runtime = getattr(worker, "draft_runtime", None)
+    if runtime is not getattr(type(worker), "draft_runtime", None):
+        raise RdkError(f"SGLang's fused {type(runtime).__name__} would bypass RDK's head")
+
+
+class SGLangEngine:
+    """See `serving.engine.Engine`."""
+
+    def __init__(self, scheduler: Any) -> None:
+        spec, model = get_spec(), get_model()
+        self._scheduler = scheduler
+        if type(getattr(scheduler.draft_worker, "draft_worker", None)).__name__ not in _WORKERS:
+            raise RdkError(f"RDK does not run in {type(scheduler.draft_worker).__name__}")
+        self._worker = scheduler.draft_worker.draft_worker
+        self._model, kind = self._worker.draft_runner.model, spec.speculative_algorithm
+        if kind == "EAGLE" and re.search("MTP|NextN", type(self._model).__name__):
+            kind = MTP  # SGLang forgets the difference as it reads its arguments
+        paths = (model.model_path, spec.speculative_draft_model_path or model.model_path)
+        self.models = Models(model_reference(paths[0]), model_reference(paths[1]), kind)
+        sizes = (spec.speculative_num_steps, spec.speculative_eagle_topk)
+        self.serving = Serving(
+            "{}/{}/{}".format(*sizes, spec.speculative_num_draft_tokens),
+            None,
+            model.trust_remote_code,
+        )
+        self.steps, self.topk = sizes
+        self.draft_revision: str | None = spec.speculative_draft_model_revision
+        self.is_first_rank: bool = get_parallel().tp_rank == 0
+
+    def output_layer(self) -> OutputLayer:
+        from sglang.srt.distributed import tensor_model_parallel_all_gather
+
+        layer: Any = getattr(self._model, "lm_head", None)
+        if not hasattr(layer, "shard_indices") or not hasattr(self._model, "logits_processor"):
+            raise RdkError(f"{type(self._model).__name__} has no plain head for RDK to replace")
+        target, weight = self._worker.target_worker, getattr(layer, "weight", None)
+        theirs = getattr(target.model_runner.model, "lm_head", None)
+        # A draft that shares the target's weight shares its packing too, though not its scales.
+        owners = [layer, theirs] if getattr(theirs, "weight", None) is weight else [layer]
+        packed = (
+            hasattr(x, "weight_scale") or getattr(x, "use_intel_amx_backend", 0) for x in owners
+        )
+        if weight is None or any(packed):
+            raise RdkError("RDK needs the head's weights unquantised, and not repacked")
+        size, rows, ids = (
+            target.model_config.vocab_size,
+            layer.org_vocab_size,
+            getattr(self._model, "hot_token_id", None),
+        )
+        start, end = (
+            layer.shard_indices.org_vocab_start_index,
+            layer.shard_indices.org_vocab_end_index,
+        )
+        processor = self._model.logits_processor
+        return OutputLayer(
+            weight.data[: end - start],  # SGLang pads past them
+            size,
+            row_ids(
+                None if ids is None else ids.cpu() - torch.arange(len(ids)), rows, size, "the draft"
+            ),
+            LogitTransform(processor.logit_scale or 1.0, processor.final_logit_softcapping or None),
+            Shard(start, rows, tensor_model_parallel_all_gather) if layer.tp_size > 1 else None,
+        )
+
+    def draft_with(self, head: Head) -> None:
+        from sglang.srt.speculative import eagle_worker_v2
+
+        def log_probs(hidden: Tensor, *_: object, **__: object) -> Tensor:
+            # SGLang's checks take -inf for an overflow. This is as good as zero.
+            return head.probs(hidden).log().clamp(min=-1e30)
+
+        def proposal(hidden: Tensor, *_: object, **__: object) -> Proposal:
+            return Proposal(*head.topk(hidden, self.topk), head.vocab_size)
+
+        # Under rejection sampling, the verifier needs the whole distribution of each draft.
+        sampled = get_spec().speculative_use_rejection_sampling
+        if not sampled:
+            accept_proposals(eagle_worker_v2)
+        self._model.logits_processor._get_logits = torch.compiler.disable(
+            log_probs if sampled else proposal
+        )
+
+    def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
+        from sglang.srt.managers.scheduler_components import weight_updater
+
+        def amend(reply: Any, *_: object) -> None:
+            if remark := hook():
+                reply.message = f"{reply.message} {remark}"
+
+        for name in _WEIGHT_UPDATES:
+            after(weight_updater.SchedulerWeightUpdaterManager, name, amend)
+
+    def watch_drafts(
+        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[list[str]], None]
+    ) -> None:
+        worker, processor = self._worker, self._model.logits_processor
+        depth, eager = 0, list[Tensor]()
+
+        def drafting(original: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal depth
+            depth = 1
+            try:
+                return original(*args, **kwargs)
+            finally:
+                depth = 0
+
+        def seen(_: object, hidden: Tensor, *args: object, **kwargs: object) -> None:
+            nonlocal depth
+            if depth and len(hidden):
+                on_states(depth, hidden.view(-1, self.topk, hidden.shape[1]))
+                depth += 1
+            elif hidden.is_cuda and torch.cuda.is_current_stream_capturing():
+                on_states(0, hidden[:, None])  # the graph has picked each request's last token
+            else:
+                eager[:] = [hidden]
+
+        def extending(original: Any, batch: Any, result: Any, **kwargs: Any) -> None:
+            eager.clear()
+            original(batch, result, **kwargs)
+            if eager and batch.reqs:
+                rows = eager.pop().unflatten(0, (len(batch.reqs), -1))
+                on_states(0, rows.take_along_dim(result.accept_lens.long()[:, None, None] - 1, 1))
+            on_cycle([request.rid for request in batch.reqs])
+
+        around(worker, "draft_forward", drafting)
+        after(processor, "_get_logits", torch.compiler.disable(seen))
+        around(worker, "_draft_extend_for_decode", extending)
+
+    def watch_requests(
+        self,
+        on_answer: Callable[[list[int]], None],
+        on_idle: Callable[[], None],
+        on_flush: Callable[[], None],
+    ) -> None:
+        def processed(_: object, batch: Any, *args: object, **kwargs: object) -> None:
+            for request in batch.reqs:
+                # Overlapped scheduling shows a finished request once more.
+                if request.finished() and not hasattr(request, "_rdk_counted"):
+                    request._rdk_counted = True
+                    on_answer(list(request.output_ids_through_stop))
+
+        after(self._scheduler, "process_batch_result", processed)
+        after(self._scheduler, "on_idle", lambda *_: on_idle())
+        after(self._scheduler, "flush_cache", lambda *_, **__: on_flush())
+
+        def serving(original: Callable[[], None]) -> None:
+            # A signal to the whole group of processes would end this one with no word.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+            try:
+                original()
+            except (KeyboardInterrupt, SystemExit):  # after any other, the device may hang
+                on_flush()
+                raise
+            on_flush()
+
+        around(self._scheduler, "run_event_loop", serving)

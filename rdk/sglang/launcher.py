@@ -1,0 +1,107 @@
+"""SGLang's command line, as `serving.engine.Launcher` describes it."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rdk.drafters.kinds import MTP
+from rdk.drafters.shape import TreeShape
+from rdk.files import real_path
+from rdk.serving.engine import Options, Told
+from rdk.sglang.flags import FLAGS, TOKEN_MAP
+from rdk.store.bundle import MAPS, Bundle
+from rdk.store.manifest import Models, Serving
+
+NAME, JOB = "SGLang", "rdk.sglang.job"
+
+_HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
+_RENAMED = {
+    "--mem-fraction": "--mem-fraction-static",
+    "--cuda-graph-max-bs": "--cuda-graph-max-bs-decode",
+    "--cuda-graph-bs": "--cuda-graph-bs-decode",
+    "--speculative-algo": "--speculative-algorithm",
+    "--speculative-draft": "--speculative-draft-model-path",
+    "--disable-cuda-graph": "--disable-decode-cuda-graph --disable-prefill-cuda-graph",
+    "--enable-flashinfer-allreduce-fusion": "--flashinfer-allreduce-fusion-backend auto",
+    **dict.fromkeys(["--show-time-cost", "--triton-attention-reduce-in-fp32"], ""),  # did nothing
+    **dict.fromkeys(["--tp", "--tensor-parallel-size"], "--tp-size"),
+    **dict.fromkeys(["--dp", "--data-parallel-size"], "--dp-size"),
+}
+
+
+def current_spelling(server_args: Sequence[str]) -> list[str]:
+    """Flags that SGLang has renamed, or no longer lets be abbreviated."""
+    words = []
+    for word in server_args:
+        flag, equals, value = word.partition("=")
+        words += (_RENAMED[flag].split() + [value] * len(equals)) if flag in _RENAMED else [word]
+    return words
+
+
+def read(flags: Sequence[str]) -> Told:
+    known = _known(flags)
+    names = tuple(flag.name for flag in _HEAD_FLAGS.values())
+    return Told(
+        known.model_path,
+        known.tokenizer_path or known.model_path,
+        known.speculative_algorithm,
+        known.trust_remote_code,
+        next((word for word in flags if word.startswith(names)), None),
+    )
+
+
+def _known(flags: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for names in (
+        "--model-path --model",
+        "--tokenizer-path",
+        "--speculative-algorithm",
+        "--tp-size",
+    ):
+        parser.add_argument(*names.split(), nargs="?")
+    parser.add_argument("--trust-remote-code", action="store_true")
+    return parser.parse_known_args(current_spelling(flags))[0]
+
+
+def model_flags(models: Models, serving: Serving) -> list[str]:
+    flags = ["--model-path", models.target] + ["--trust-remote-code"] * serving.trust_remote_code
+    if models.draft is None or models.algorithm is None:
+        return flags
+    flags += ["--speculative-algorithm", models.algorithm]  # its names for the kinds are ours
+    if (models.algorithm, models.draft) != (MTP, models.target):
+        flags += ["--speculative-draft-model-path", models.draft]
+    return flags + TreeShape.parse(serving.tree, models.algorithm).server_args()
+
+
+def device_flags(kind: str, index: int | None, dtype: str | None) -> list[str]:
+    values = {"--device": kind, "--base-gpu-id": index, "--dtype": dtype}
+    return [word for flag, value in values.items() if value for word in (flag, str(value))]
+
+
+def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
+    # Stock SGLang mishandles a map for a standalone drafter, and under tensor parallelism.
+    known = _known(flags)
+    stock = known.speculative_algorithm in ("EAGLE", MTP) and known.tp_size in (None, "1")
+    if options.head == "pruned" and not stock:
+        options = replace(options, method="pruned")
+    given = {flag.name: getattr(options, field) for field, flag in _HEAD_FLAGS.items()}
+    return [word for pair in given.items() if pair[1] is not None for word in pair]
+
+
+def serve_line(bundle: Bundle) -> str:
+    """With the bundle's head. If it has none, with its map and a DRAFT of the user's."""
+    about, folder = bundle.about, real_path(bundle)
+    if about.sketch:
+        flags = model_flags(about.models, about.serving)
+        return shlex.join(["sglang", "serve", *flags, *head_flags(Options(str(folder)), flags)])
+    flags = model_flags(Models(about.models.target, "DRAFT", "EAGLE"), about.serving)
+    options = Options(
+        token_map=str(folder / MAPS["blend" if MAPS["var"] in about.files else "freq"])
+    )
+    if about.serving.dtype is None:  # format 1 did not note it, and the plugin can settle it
+        flags += head_flags(replace(options, method="pruned"), flags)
+        return shlex.join(["sglang", "serve", *flags])
+    # Stock SGLang refuses a draft whose context is shorter, or whose dtype is another.
+    flags += [*head_flags(options, flags), "--dtype", about.serving.dtype]
+    return shlex.join(["SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1", "sglang", "serve", *flags])

@@ -1,0 +1,1 @@
+"""What RDK keeps on disk: bundles, records and fingerprints. Only this folder knows file names."""

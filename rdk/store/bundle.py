@@ -1,0 +1,109 @@
+"""The folder that `rdk build` and `rdk count` write. docs/bundle.md describes it."""
+
+import json
+import os
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rdk.errors import RdkError
+from rdk.files import StrPath, check_writable, file_digest, real_path, replace_file, require_file
+from rdk.store.manifest import MANIFEST, Manifest, read_json
+
+STATISTICS = "statistics.safetensors"
+SKETCH = "sketch.safetensors"
+PROBS = "target-probs.pt"
+VARIANCE = "target-var.pt"
+MAPS = {
+    "freq": "indices_to_keep_by_tokenizer_freq.pt",
+    "var": "indices_to_keep_by_target_var.pt",
+    "blend": "indices_to_keep_recommended.pt",
+}
+COUNTED = frozenset({MANIFEST, STATISTICS, MAPS["freq"], MAPS["blend"]})  # counts alone give these
+FROM_TARGET = frozenset({MAPS["var"], PROBS, VARIANCE})  # its probabilities give these
+FILES: frozenset[str] = COUNTED | FROM_TARGET | {SKETCH}
+WORK = ".rdk-work"  # of a run that is under way, or was interrupted
+INCOMING = ".rdk-incoming"  # a whole new bundle, on its way into the folder that holds this
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """An opened bundle. `manifest` is its manifest.json."""
+
+    path: Path
+    manifest: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def about(self) -> Manifest:
+        """The manifest, typed."""
+        return msgspec.convert(self.manifest, Manifest)
+
+    def file(self, name: str) -> Path:
+        """One of the bundle's files, once it is known to be as it was written."""
+        if name not in self.about.files:
+            raise RdkError(f"{self.path} was built with no {name}")
+        require_file(path := self.path / name)
+        if file_digest(path) != self.about.files[name]:
+            raise RdkError(f"{path} is truncated or damaged, or was changed after it was built")
+        return path
+
+
+def open_bundle(path: StrPath) -> Bundle:
+    """Read a bundle's manifest. Every call that takes a bundle also takes its path."""
+    path = Path(path)
+    if not real_path(path).is_dir():
+        raise RdkError(
+            f"{path} is not a bundle folder" if path.exists() else f"{path} does not exist"
+        )
+    take_incoming(path)
+    if not (path / MANIFEST).is_file():
+        raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")
+    read_json(path / MANIFEST, Manifest)
+    return Bundle(path, json.loads((path / MANIFEST).read_bytes()))
+
+
+def take_incoming(folder: Path) -> None:
+    """Move a new bundle's files into place. Whoever finds this half done can finish it.
+
+    The folder itself stays, so it may be mounted or be in use, and keeps all that is not RDK's.
+    """
+    incoming = folder / INCOMING
+    with suppress(FileNotFoundError):  # there is none, or another process has just finished
+        new = read_json(incoming / MANIFEST, Manifest).files
+        old = read_json(folder / MANIFEST, Manifest).files if (folder / MANIFEST).exists() else {}
+        for name in FILES.intersection(old).difference(new):
+            (folder / name).unlink(missing_ok=True)
+        for name in [*new, MANIFEST]:
+            with suppress(FileNotFoundError):
+                replace_file(folder / name, incoming / name)
+        shutil.rmtree(incoming, ignore_errors=True)
+
+
+def verify(bundle: Bundle) -> None:
+    """Refuse a bundle whose files are not the ones that its manifest lists."""
+    for name in bundle.about.files:
+        bundle.file(name)
+
+
+def check_replaceable(out: StrPath, writes: Collection[str] = ()) -> Collection[str]:
+    """Whether a run may write these files there. Returns those of the bundle that it replaces."""
+    path, old = real_path(out), {}
+    if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {WORK, "lost+found"}):
+        try:
+            old = open_bundle(path).about.files
+        except RdkError as error:
+            raise RdkError(f"will not overwrite {path}: {error}") from error
+    for name in sorted({MANIFEST, *writes}):
+        check_writable(path / name)
+        if name not in (MANIFEST, *old) and os.path.lexists(path / name):
+            raise RdkError(f"will not overwrite {path / name}: it is no part of the bundle")
+    return old

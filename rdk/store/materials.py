@@ -1,0 +1,120 @@
+"""What a head may be made from, and making it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.heads.head import Head
+from rdk.heads.remapped import in_target_ids
+from rdk.heads.sketch.fit import FittedSketch
+from rdk.maps.checks import load_map
+from rdk.maps.probs import probabilities
+from rdk.output_layer import OutputLayer
+from rdk.stats.covariance import Covariances, token_covariances
+from rdk.stats.statistics import Statistics
+from rdk.store.bundle import MAPS, Bundle
+from rdk.store.contents import sketch_of, statistics_of
+from rdk.store.sketch_file import StoredSketch
+
+
+class Shelf:
+    """A bundle's contents, each read when first wanted. A sweep makes many heads from one."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return statistics_of(self.bundle)
+
+    @cached_property
+    def sketch(self) -> StoredSketch:
+        return sketch_of(self.bundle)
+
+    @cached_property
+    def covariances(self) -> Covariances:
+        tops = self.statistics.tops
+        return token_covariances(tops["ids"], tops["probs"], len(self.statistics.counts))
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What was not given is read from the bundle when a head asks for it."""
+
+    weight: Tensor  # [V, d]
+    source: Bundle | None = None
+    token_map: Tensor | None = None
+    probs: Tensor | None = None
+    _output: OutputLayer | None = field(default=None, kw_only=True)
+    _shelf: Shelf | None = field(default=None, kw_only=True)
+
+    @property
+    def output(self) -> OutputLayer:
+        """The weight, with all else that is known of it."""
+        return OutputLayer.of(self.weight) if self._output is None else self._output
+
+    @property
+    def bundle(self) -> Bundle:
+        if self.source is None:
+            raise RdkError("this head needs a bundle")
+        return self.source
+
+    @property
+    def hot(self) -> Tensor:
+        """int64 [K]: the token map."""
+        if self.token_map is not None:
+            return self.token_map
+        return load_map(self.bundle.file(MAPS["blend"]), len(self.weight))
+
+    @property
+    def weaker(self) -> Tensor:
+        """float32 [V]: the weaker drafter's probabilities."""
+        if self.probs is not None:
+            return self.probs
+        return probabilities(self._stored.statistics, self.bundle.about.vocabulary)
+
+    @property
+    def affinities(self) -> tuple[Covariances, float]:
+        """The covariances between the target's probabilities, and their softmax's temperature."""
+        if (settings := self.bundle.about.affinity) is None:
+            raise RdkError(
+                f"{self.bundle.path} has no affinities: they need `rdk build`'s target pass"
+            )
+        return self._stored.covariances, settings.temperature
+
+    @property
+    def sketch(self) -> FittedSketch:
+        """It refuses any weights but those that it was fitted to."""
+        stored = self._stored.sketch
+        stored.fingerprint.check(self.output, f"the sketch in {self.bundle.path}")
+        return stored.fitted
+
+    @cached_property
+    def _stored(self) -> Shelf:
+        return self._shelf or Shelf(self.bundle)
+
+
+def make_head(
+    kind: type[Head],
+    output: OutputLayer,
+    shelf: Shelf | None,
+    token_map: Tensor | None = None,
+    probs: Tensor | None = None,
+) -> Head:
+    """A head that gives the target's ids."""
+    if output.token_ids is not None and (kind.uses_map or token_map is not None):
+        raise RdkError(
+            "a token map cannot go on this EAGLE-3 head: its rows were trained for the tokens of "
+            "its own d2t. Use a head that takes no map"
+        )
+    output, bundle = (
+        output if kind.takes_shards else output.whole(),
+        shelf.bundle if shelf else None,
+    )
+    head = kind.make(
+        Materials(output.weight, bundle, token_map, probs, _output=output, _shelf=shelf)
+    )
+    head.shaping = output.transform  # a user's head may have been made from the bare weight
+    return in_target_ids(head, output)

@@ -1,0 +1,74 @@
+"""A sketch as a bundle holds it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.heads.sketch.fit import FittedSketch
+from rdk.kernels.operands import MAX_CANDIDATES, PICKS, RANK_STEP, Sketch
+from rdk.output_layer import OutputLayer
+from rdk.store.fingerprint import Fingerprint
+from rdk.tensor_files import load_tensors, save_tensors
+
+
+@dataclass(frozen=True)
+class StoredSketch:
+    fitted: FittedSketch
+    fingerprint: Fingerprint  # of the weights that it belongs to
+    token_ids: Tensor | None
+
+    @staticmethod
+    def of(fitted: FittedSketch, output: OutputLayer) -> "StoredSketch":
+        return StoredSketch(fitted, Fingerprint.of(output), output.token_ids)
+
+    def save(self, path: Path) -> None:
+        sketch, hot, candidates = vars(self.fitted).values()
+        own = {"gain": sketch.gain.double(), "hot": hot, "candidates": torch.tensor(candidates)}
+        own |= {} if self.token_ids is None else {"token_ids": self.token_ids}
+        save_tensors(vars(sketch) | vars(self.fingerprint) | own, path)
+
+    @staticmethod
+    def load(path: Path) -> "StoredSketch":
+        _check(tensors := load_tensors(path), path)
+        parts = {name: tensors[name] for name in ("projection", "offset", "codes", "scale", "bias")}
+        sketch = Sketch(gain=tensors["gain"].float(), **parts)
+        return StoredSketch(
+            FittedSketch(sketch, tensors["hot"], int(tensors["candidates"])),
+            Fingerprint(tensors["probes"], tensors["marks"]),
+            tensors.get("token_ids"),
+        )
+
+
+def _check(tensors: dict[str, Tensor], path: Path) -> None:
+    """The kernels trust these shapes and ids."""
+    size, dim, rank, hot = (
+        len(torch.atleast_1d(tensors.get(name, torch.empty(0))))
+        for name in ("marks", "probes", "offset", "hot")
+    )
+    layout = {
+        "projection": (torch.bfloat16, (rank, dim)),
+        "gain": (torch.float64, ()),
+        "offset": (torch.float32, (rank,)),
+        "codes": (torch.int8, (size, rank // 4)),
+        "scale": (torch.bfloat16, (size,)),
+        "bias": (torch.bfloat16, (size,)),
+        "hot": (torch.int64, (hot,)),
+        "candidates": (torch.int64, ()),
+        "probes": (torch.float32, (dim, 2)),
+        "marks": (torch.float32, (size, 2)),
+    }
+    for name, expected in layout.items():
+        found = tensors.get(name)
+        if found is None or (found.dtype, found.shape) != expected or not found.isfinite().all():
+            raise RdkError(f"{path} is damaged: {name} is missing or malformed")
+    ids, candidates = tensors["hot"], int(tensors["candidates"])
+    if not (
+        rank % RANK_STEP == 0
+        and 0 < hot == len(ids[(ids >= 0) & (ids < size)].unique())
+        and PICKS <= candidates <= MAX_CANDIDATES
+        and candidates.bit_count() == 1
+    ):
+        raise RdkError(f"{path} is damaged: its rank, hot ids or candidates are impossible")

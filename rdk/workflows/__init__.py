@@ -1,1 +1,0 @@
-"""The commands that make, convert and check files, as library calls."""

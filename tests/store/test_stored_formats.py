@@ -1,0 +1,62 @@
+"""Format 1 must open in every later version, so these fixtures are never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import rdk
+from rdk.heads.registry import HEADS
+from rdk.store.bundle import MAPS, PROBS, verify
+from rdk.store.contents import statistics_of
+from rdk.store.origin import read_origin
+from rdk.store.record import read_record
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+
+
+def numbers(rows):
+    """[rows, 32] from a formula: the head that the fixtures were fitted to, and states for it."""
+    return (torch.arange(rows * 32).square() % 1009 / 1009 - 0.5).view(rows, 32)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_every_head_of_a_bundle_drafts_as_it_did(name):
+    probs, ids = rdk.load_head(FIXTURES / "bundle", numbers(300), name).topk(
+        2 * numbers(300)[280:283], 2
+    )
+    assert ids.tolist() == EXPECTED[name]["ids"]
+    torch.testing.assert_close(probs, torch.tensor(EXPECTED[name]["probs"]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
+def test_a_bundles_statistics_give_its_files_and_still_merge(tmp_path):
+    bundle = rdk.open_bundle(FIXTURES / "bundle")
+    verify(bundle)
+    for by in ("freq", "var"):
+        ids = rdk.write_map(bundle, tmp_path / "map.pt", size=270, by=by)
+        assert ids == torch.load(bundle.path / MAPS[by], weights_only=True)
+    assert torch.equal(
+        rdk.write_probs(bundle, tmp_path / "p.pt"),
+        torch.load(bundle.path / PROBS, weights_only=True),
+    )
+    merged = statistics_of(rdk.merge([bundle, bundle], tmp_path / "merged"))
+    assert merged.counts.sum() == merged.drafter.count == 2 * EXPECTED["tokens"]
+
+
+def test_a_record_and_a_maps_fingerprint():
+    record = read_record(FIXTURES / "record")
+    assert torch.equal(record.output.weight, numbers(300))
+    assert (record.calibration.fit.drafter.count, len(record.calibration.held_out)) == (40, 10)
+    assert record.calibration.fit.counts.nonzero().tolist() == [[5], [7]]
+    assert read_origin(FIXTURES / "map.pt").vocab_size == 300
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    manifest = shutil.copytree(FIXTURES / "bundle", tmp_path / "bundle") / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(rdk.RdkError, match=r"format 99.*upgrade"):
+        rdk.open_bundle(manifest.parent)
