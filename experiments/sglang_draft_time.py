@@ -118,10 +118,8 @@ def refitted(bundle: rdk.Bundle, ranks: list[int], folder: Path) -> dict[str, Pa
         ModelSource(models.target), models.draft, LoadOptions.choose("cuda", "float16")
     ).drafter
     assert drafter is not None
-    fitter, hot = (
-        SketchFitter(drafter.output, statistics.drafter),
-        hot_order(statistics, drafter.output),
-    )
+    fitter = SketchFitter(drafter.output, statistics.drafter)
+    hot = hot_order(statistics, drafter.output)
     for rank in ranks:
         sketch = StoredSketch.of(
             FittedSketch(fitter.fit(rank), hot[:HOT], CANDIDATES), drafter.output

@@ -103,7 +103,5 @@ def row_ids(d2t: Tensor | None, rows: int, vocab_size: int, name: str) -> Tensor
         return None
     ids = d2t.cpu().long() + torch.arange(len(d2t))
     if len(ids) != rows or len(ids.unique()) != rows or ids.min() < 0 or ids.max() >= vocab_size:
-        raise RdkError(
-            f"the d2t of {name} does not give {rows:,} distinct ids below {vocab_size:,}"
-        )
+        raise RdkError(f"the d2t of {name} lacks {rows:,} distinct ids below {vocab_size:,}")
     return None if torch.equal(ids, torch.arange(vocab_size)) else ids

@@ -32,7 +32,7 @@ for panel, names in _PANELS.items():
         app.command(name, rich_help_panel=panel, context_settings=settings)(module.command)
 
 
-def _show_version(asked: bool) -> None:
+def _version(asked: bool) -> None:
     if asked:
         print(rdk.__version__)
         raise typer.Exit
@@ -40,8 +40,6 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show it.")] = False,
 ) -> None:
     """Reduced draft vocabularies and fast draft heads for speculative decoding."""

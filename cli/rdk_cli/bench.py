@@ -26,6 +26,10 @@ def _workload(text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel="Workload")
 
 
+def _longest(what: str, flag: str) -> Any:
+    return _workload(f"The longest random {what}.", f"{flag}-len", flag)
+
+
 def command(
     context: typer.Context,
     ablate: Annotated[
@@ -36,9 +40,7 @@ def command(
             callback=o.each(rdk.open_bundle),
         ),
     ] = None,
-    result_filename: Annotated[
-        Path | None, Option(help="Append each result as a line of JSON.")
-    ] = None,
+    result_filename: Annotated[Path | None, Option(help="Append each result as JSON.")] = None,
     as_json: o.Json = False,
     report: o.Report = None,
     speculative_token_map: Annotated[str | None, _head_flag(TOKEN_MAP)] = None,
@@ -46,33 +48,19 @@ def command(
     speculative_rdk_head: Annotated[str | None, _head_flag(FLAGS["bundle"])] = None,
     speculative_rdk_method: Annotated[str | None, _head_flag(FLAGS["method"])] = None,
     speculative_rdk_record: Annotated[str | None, _head_flag(FLAGS["record"])] = None,
-    dataset_name: Annotated[
-        str, _workload("sharegpt or random. Offline, the text is built in.")
-    ] = "sharegpt",
-    dataset_path: Annotated[
-        str | None, _workload("Prompts of your own, in any form that RDK reads.")
-    ] = None,
+    dataset_name: Annotated[str, _workload("sharegpt or random. Offline, built in.")] = "sharegpt",
+    dataset_path: Annotated[str | None, _workload("Your own prompts, in any form.")] = None,
     num_prompts: Annotated[int, _workload("Requests, all sent at once.")] = 1000,
-    sharegpt_output_len: Annotated[
-        int | None, _workload("New tokens; by default each answer's own.")
-    ] = None,
+    sharegpt_output_len: Annotated[int | None, _workload("By default, each answer's own.")] = None,
     sharegpt_context_len: Annotated[int | None, _workload("Leave out longer requests.")] = None,
-    random_input_len: Annotated[
-        int, _workload("The longest random prompt.", "--random-input-len", "--random-input")
-    ] = 1024,
-    random_output_len: Annotated[
-        int, _workload("The longest random answer.", "--random-output-len", "--random-output")
-    ] = 1024,
-    random_range_ratio: Annotated[
-        float, _workload("The shortest, as a share of the longest.")
-    ] = 0.0,
+    random_input_len: Annotated[int, _longest("prompt", "--random-input")] = 1024,
+    random_output_len: Annotated[int, _longest("answer", "--random-output")] = 1024,
+    random_range_ratio: Annotated[float, _workload("The shortest, over the longest.")] = 0.0,
     seed: Annotated[int, _workload("For choosing requests.")] = 42,
-    disable_ignore_eos: Annotated[
-        bool, _workload("Let answers stop early.", "--disable-ignore-eos")
-    ] = False,
+    disable_ignore_eos: Annotated[bool, _workload("Stop early.", "--disable-ignore-eos")] = False,
     extra_request_body: Annotated[str, _workload("Sampling parameters, as a JSON object.")] = "{}",
     apply_chat_template: Annotated[
-        bool, _workload("Ask each prompt as a chat.", "--apply-chat-template")
+        bool, _workload("Ask as chat.", "--apply-chat-template")
     ] = False,
     prompt_suffix: Annotated[str, _workload("Added to every prompt.")] = "",
     skip_warmup: Annotated[bool, _workload("Time the first batch.", "--skip-warmup")] = False,
@@ -145,9 +133,7 @@ def _show(result: "rdk.Benchmark") -> None:
         "Environment": ", ".join(f"{name} {value}" for name, value in result.environment.items()),
     }
     if (length := result.accept_length) is not None:
-        facts["Accept length"] = (
-            f"{length:.2f}: {length - 1:.2f} accepted drafts and the target's own token"
-        )
+        facts["Accept length"] = f"{length:.2f}: {length - 1:.2f} drafts and the target's own token"
     for name, fact in facts.items():
         say(f"{name + ':':<19}{fact}")
     most = max(result.accept_histogram.values(), default=0)

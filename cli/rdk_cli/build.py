@@ -1,7 +1,6 @@
 """`rdk build`."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,21 +79,17 @@ def command(
     if not (from_record or model):
         raise rdk.RdkError("name the target MODEL, or give --from-record")
     flags = _split(server_args)
+    given: dict[str, Any] = dict(size=size, device=device, trust_remote_code=trust_remote_code)
+    if not from_record:
+        given |= dict(draft=draft, data=corpus, tokens=tokens, dtype=dtype)
     with showing_progress(f"Building {out}") as progress:
-        given: dict[str, Any] = dict(
-            size=size, device=device, trust_remote_code=trust_remote_code, progress=progress
-        )
+        given["progress"] = progress
         if from_record:
             bundle = rdk.build_from_record(from_record, out, model=model, **given)
+        elif engine in LAUNCHERS:
+            bundle = rdk.build_in_sglang(str(model), out, server_args=flags, **given)
         else:
-            build_ = (
-                partial(rdk.build_in_sglang, server_args=flags)
-                if engine in LAUNCHERS
-                else rdk.build
-            )
-            bundle = build_(
-                str(model), out, draft=draft, data=corpus, tokens=tokens, dtype=dtype, **given
-            )
+            bundle = rdk.build(str(model), out, **given)
     summarise(bundle)
 
 

@@ -1,7 +1,7 @@
 """`rdk compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -13,63 +13,25 @@ from rdk_cli import options as o
 from rdk_cli.comparison import present
 from rdk_cli.console import showing_progress
 
+_PROMPTS = f"{o.SOURCE_HELP} Plain text has a prompt on each line."
+_a_source, _limit, _by = o.each(check_exists), o.counting("--limit"), o.among(RANKINGS, "ranking")
+
+
+def _many(metavar: str, text: str, usual: str, check: o.Check, *names: str) -> Any:
+    text += " Repeatable."
+    return Option(*names, metavar=metavar, help=text, show_default=usual, callback=check)
+
 
 def command(
     bundle: o.BundleIn,
-    prompts: Annotated[
-        list[str] | None,
-        Option(
-            metavar="SOURCE",
-            help=f"{o.SOURCE_HELP} Plain text has a prompt on each line.",
-            show_default="128 built-in ones",
-            callback=o.each(check_exists),
-        ),
-    ] = None,
-    limit: Annotated[
-        int | None,
-        Option(
-            help="Use a stratified sample of this many prompts.", callback=o.counting("--limit")
-        ),
-    ] = None,
-    head: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help=f"{NAMES}. Repeatable.",
-            show_default="all",
-            callback=o.each(check_name),
-        ),
-    ] = None,
-    maps: Annotated[
-        list[Path] | None,
-        Option("--map", metavar="FILE", help="A token map to try. Repeatable.", callback=o.a_path),
-    ] = None,
-    size: Annotated[
-        list[str] | None,
-        Option(
-            metavar="K|P%",
-            help="A size to cut a map at. Repeatable.",
-            show_default="the bundle's",
-            callback=o.a_size,
-        ),
-    ] = None,
-    by: Annotated[
-        list[str] | None,
-        Option(
-            metavar="freq|var|mean|blend",
-            help="A ranking to cut. Repeatable.",
-            show_default="blend",
-            callback=o.among(RANKINGS, "ranking"),
-        ),
-    ] = None,
+    prompts: Annotated[list[str] | None, _many("SOURCE", _PROMPTS, "built in", _a_source)] = None,
+    limit: Annotated[int | None, Option(help="Use a sample of this many.", callback=_limit)] = None,
+    head: Annotated[list[str] | None, _many("NAME", f"{NAMES}.", "all", o.each(check_name))] = None,
+    maps: Annotated[list[Path] | None, _many("FILE", "A token map.", "", o.a_path, "--map")] = None,
+    size: Annotated[list[str] | None, _many("K|P%", "Of a map.", "the bundle's", o.a_size)] = None,
+    by: Annotated[list[str] | None, _many("|".join(RANKINGS), "A ranking.", "blend", _by)] = None,
     probs: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE",
-            help="Weaker-drafter probabilities.",
-            show_default="the bundle's",
-            callback=o.a_path,
-        ),
+        Path | None, Option(metavar="FILE", help="Weaker-drafter probabilities.", callback=o.a_path)
     ] = None,
     decode: Annotated[bool, Option("--decode", help="Also measure true accept length.")] = False,
     max_new_tokens: o.NewTokens = 64,

@@ -68,9 +68,7 @@ def reporting() -> Iterator[None]:
             raise
         except (RdkError, OSError, MemoryError, RuntimeError) as error:
             # torch reports that memory ran out as a RuntimeError, in each device's own words.
-            no_memory = re.search(
-                "out of memory|allocate memory|ALLOC_FAILED|bad_alloc", str(error)
-            )
+            no_memory = re.search("out of memory|allocate memory|bad_alloc", str(error))
             if isinstance(error, RuntimeError) and not no_memory:
                 raise
             cause: object = error
@@ -107,9 +105,8 @@ def showing_progress(what: str) -> Iterator[Progress]:
         if not err.is_terminal and done and time.monotonic() - logged > 30:
             logged = time.monotonic()
             left = (task.elapsed or 0) * ((total or 0) / done - 1)
-            err.print(
-                f"{stage}: {done:,}" + (f" of {total:,}, about {left:.0f} s left" if total else "")
-            )
+            more = f" of {total:,}, about {left:.0f} s left" if total else ""
+            err.print(f"{stage}: {done:,}{more}")
 
     try:
         yield update

@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec.structs import astuple
+
 from rdk.serving.engine import LAUNCHERS, launcher_of
 from rdk.store.bundle import FROM_TARGET, Bundle, verify
 from rdk.store.manifest import Manifest, Results
@@ -50,9 +52,7 @@ def _describe(about: Manifest) -> None:
 def _rows(about: Manifest, results: Results) -> list[list[str]]:
     names = {by: f"map of {about.settings.size:,}, {name}" for by, name in _MAPS.items()}
     if sketch := about.sketch:
-        names["sketch"] = (
-            f"sketch: rank {sketch.rank}, {sketch.hot} hot, {sketch.candidates} candidates"
-        )
+        names["sketch"] = "sketch: rank {}, {} hot, {} candidates".format(*astuple(sketch))
     return [
         [
             names.get(name, name),

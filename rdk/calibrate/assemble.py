@@ -46,10 +46,8 @@ def assemble(
     if fit.drafter.count:
         sketch = StoredSketch.of(fit_sketch(output, calibration, progress), output)
         heads["sketch"] = SketchHead(output, sketch.fitted, fused=False)
-    results = _measure(
-        {name: in_target_ids(head, output) for name, head in heads.items()}, held_out
-    )
-    about = replace(about, shaping=output.transform, results=results)
+    heads = {name: in_target_ids(head, output) for name, head in heads.items()}
+    about = replace(about, shaping=output.transform, results=_measure(heads, held_out))
     write_bundle(folder, about, calibration.whole, sketch)
 
 

@@ -79,12 +79,9 @@ def _plan(target: CausalLM, tokens: int) -> list[PromptBatch]:
     """Work for up to about `tokens` tokens: answers may stop early."""
     documents = builtin_prompts()
     count, length = share_out(tokens, len(documents), target.context)
-    asked = (
-        target.source.encoder.prompt(doc)[length - target.context :] for doc in documents[:count]
-    )
-    prompts = [
-        Window(torch.tensor(ids), torch.empty(0), is_held_out(i)) for i, ids in enumerate(asked)
-    ]
+    asked = [torch.tensor(target.source.encoder.prompt(doc)) for doc in documents[:count]]
+    room, nothing = target.context - length, torch.empty(0)
+    prompts = [Window(ids[-room:], nothing, is_held_out(i)) for i, ids in enumerate(asked)]
     chosen = sorted((prompts[i % len(prompts)] for i in range(count)), key=lambda p: len(p.ids))
     groups = batches(chosen, lambda prompt: len(prompt.ids) + length, cache_tokens(target))
     return [PromptBatch(group, length) for group in groups]

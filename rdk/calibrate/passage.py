@@ -28,9 +28,8 @@ Passage = tuple[Window, States]
 
 def content_of(windows: Sequence[Window]) -> bytes:
     """All of them that decides the statistics."""
-    return repr(
-        [(w.ids.tolist(), w.tokens.tolist(), w.held_out, w.weight) for w in windows]
-    ).encode()
+    parts = [(w.ids.tolist(), w.tokens.tolist(), w.held_out, w.weight) for w in windows]
+    return repr(parts).encode()
 
 
 def is_held_out(index: int) -> bool:

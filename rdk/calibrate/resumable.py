@@ -111,8 +111,6 @@ class _Checkpoint(Generic[State]):
     state: State
 
     def save(self, work: Workspace) -> None:
-        place = {
-            "done": torch.tensor(self.done),
-            "digest": torch.tensor(list(self.digest), dtype=torch.uint8),
-        }
+        digest = torch.tensor(list(self.digest), dtype=torch.uint8)
+        place = {"done": torch.tensor(self.done), "digest": digest}
         save_tensors(self.state.to_tensors() | place, work.checkpoint)

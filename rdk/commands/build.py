@@ -40,10 +40,8 @@ def build(
     The target reads up to `tokens` tokens of `data`, or with no data writes up to that many.
     """
     source, corpus = ModelSource(model, trust_remote_code), as_corpus(data)
-    draft, options = (
-        None if draft is None else model_reference(draft),
-        LoadOptions.choose(device, dtype),
-    )
+    draft = None if draft is None else model_reference(draft)
+    options = LoadOptions.choose(device, dtype)
     check_tokens(tokens, written=not corpus.sources)
     tokens = tokens or default_tokens(options.device)
     with workspace(out, Ranks.join(), FILES if draft else COUNTED | FROM_TARGET) as work:
@@ -68,8 +66,6 @@ def build(
                 vocabulary=source.vocabulary,
             )
             # With no drafter, the maps are measured with the target as its own.
-            output = (
-                pair.drafter.output if pair.drafter else pair.target.output_layer(ignore_bias=True)
-            )
+            output = pair.drafter.output if pair.drafter else pair.target.output_layer(bias=False)
             assemble(work.staging, about, calibration, output, progress)
     return open_bundle(out)

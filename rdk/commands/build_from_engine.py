@@ -74,11 +74,9 @@ def build_in_sglang(
 
     With no `draft`, the model's own MTP layer drafts. `server_args` come last, and so prevail.
     """
-    source, place, launcher = (
-        ModelSource(model, trust_remote_code),
-        choose_device(device),
-        launcher_of("sglang"),
-    )
+    source = ModelSource(model, trust_remote_code)
+    place = choose_device(device)
+    launcher = launcher_of("sglang")
     check_tokens(tokens, written=True)
     reader, size = Reader(as_corpus(data), by_line=True), map_size(size, source.vocabulary)
     requests, length = _requests(source, reader, tokens or default_tokens(place))
@@ -91,9 +89,8 @@ def build_in_sglang(
     with workspace(out, writes=_WRITES) as work, TemporaryDirectory(prefix="rdk-") as folder:
         with Tally(progress, f"Recording in {launcher.NAME}", len(requests) * length) as tally:
             flags += launcher.head_flags(Options(record=folder), flags)
-            run_job(
-                launcher, flags, batches, on_batch=lambda i: tally.add(len(batches[i]) * length)
-            )
+            sizes = [len(batch) * length for batch in batches]
+            run_job(launcher, flags, batches, on_batch=lambda index: tally.add(sizes[index]))
         recorded = read_record(Path(folder))
         asked = union(*(shingles(torch.tensor(ids)) for ids, _ in requests))
         fit = replace(recorded.calibration.fit, shingles=asked)
@@ -138,9 +135,7 @@ def _fit(
 ) -> None:
     calibration, models, output = record.calibration, record.about.models, record.output
     if source.vocabulary.size != output.vocab_size:
-        raise RdkError(
-            f"the record is for a vocab_size of {output.vocab_size:,}, not that of {source.name}"
-        )
+        raise RdkError(f"{source.name} lacks the record's vocab_size, {output.vocab_size:,}")
     if not len(calibration.held_out) or not calibration.fit.drafter.count:
         raise RdkError("the record has too few requests to fit on some and measure on the rest")
     warn_if_filled(calibration.whole.counts, size := map_size(size, source.vocabulary))

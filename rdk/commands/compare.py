@@ -56,10 +56,8 @@ def compare(
     """
     shelf, reader = Shelf(open_bundle(bundle)), Reader(as_corpus(prompts), by_line=True)
     about, options = shelf.bundle.about, LoadOptions.choose(device, dtype)
-    documents, settings = (
-        choose_documents(reader, limit),
-        choose_settings(shelf, heads, maps, sizes, by),
-    )
+    documents = choose_documents(reader, limit)
+    settings = choose_settings(shelf, heads, maps, sizes, by)
     weaker = None if probs is None else load_probs(Path(probs), about.vocabulary.size)
     calibration_text = shelf.statistics.shingles
     decoder = Decoder.load(shelf.bundle, tree, sampling, options, trust_remote_code)
@@ -80,9 +78,8 @@ def compare(
     tracer = Tracer(decoder, max_new_tokens, seed)
     with Tally(progress, "Running the target", len(asked) * max_new_tokens) as tally:
         answers = torch.cat([trace.answer.cpu() for _, trace in tracer.traces(asked, tally.add)])
-    with Tally(
-        progress, "Decoding" if decode else "Scoring heads", len(asked) * len(settings)
-    ) as tally:
+    stage = "Decoding" if decode else "Scoring heads"
+    with Tally(progress, stage, len(asked) * len(settings)) as tally:
         sums = sweep(settings, make, tracer, asked, decode, tally)
 
     rows = [setting.row for setting in settings]

@@ -55,10 +55,8 @@ def generate(
     opened, options = open_bundle(bundle), LoadOptions.choose(device, dtype)
     kind = head_class(name := head or ("sketch" if opened.about.sketch else "pruned"))
     decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
-    drafts_with, source = (
-        make_head(kind, decoder.drafter.output, Shelf(opened)),
-        decoder.target.source,
-    )
+    drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened))
+    source = decoder.target.source
     hot = None if drafts_with.hot is None else set(drafts_with.hot.tolist())
     ids = source.encoder.prompt(Document(prompt, "the prompt", ""))
 

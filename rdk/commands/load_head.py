@@ -35,6 +35,5 @@ def load_head(
     if name in HEADS and not kind.uses_map:
         message = f"the {name} head takes no token map, so the one given is not used"
         warnings.warn(message, RdkWarning, stacklevel=2)
-    return make_head(
-        kind, output, shelf, checked_ids(torch.as_tensor(token_map), size, "the token map")
-    )
+    hot = checked_ids(torch.as_tensor(token_map), size, "the token map")
+    return make_head(kind, output, shelf, hot)

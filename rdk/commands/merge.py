@@ -54,10 +54,8 @@ def merge(
     )
     statistics = sum(map(statistics_of, parts), Statistics.empty(vocabulary.size))
     with workspace(out, writes=COUNTED.union(*(a.files for a in abouts))) as work:
-        source, options = (
-            ModelSource(leader.models.target, trust_remote_code),
-            LoadOptions.choose(device),
-        )
+        source = ModelSource(leader.models.target, trust_remote_code)
+        options = LoadOptions.choose(device)
         sketch = _refit(with_head, statistics, source, options) if with_head else None
         write_bundle(work.staging, about, statistics, sketch)
     return open_bundle(out)
@@ -72,13 +70,9 @@ def _check(parts: Sequence[Bundle], out: StrPath) -> None:
     for part in parts[1:]:
         Origin.of(part.about).check(part.path, first.models.target, first.vocabulary)
         if (size := part.about.vocabulary.size) != first.vocabulary.size:
-            raise RdkError(
-                f"{part.path} has a vocab_size of {size:,}, not {first.vocabulary.size:,}"
-            )
+            raise RdkError(f"{part.path} has a vocab_size of {size:,}, unlike {parts[0].path}")
     if len(targets := sorted({part.about.models.target for part in parts})) > 1:
-        warnings.warn(
-            f"merging the statistics of {' and '.join(targets)}", RdkWarning, stacklevel=3
-        )
+        warnings.warn(f"merging statistics of {' and '.join(targets)}", RdkWarning, stacklevel=3)
 
 
 def _check_same_drafter(
@@ -117,6 +111,5 @@ def _refit(
         return stored
     rank, hot, candidates = map(max, zip(*(own.fitted.setting for _, own in parts), strict=True))
     sketch = SketchFitter(output, statistics.drafter).fit(rank)
-    return StoredSketch.of(
-        FittedSketch(sketch, hot_order(statistics, output)[:hot], candidates), output
-    )
+    fitted = FittedSketch(sketch, hot_order(statistics, output)[:hot], candidates)
+    return StoredSketch.of(fitted, output)

@@ -70,9 +70,7 @@ class Decoder:
         about, models = bundle.about, bundle.about.models
         shape = TreeShape.parse(tree or about.serving.tree, models.algorithm or SMALL)
         if kind_named(models.algorithm).where is None:
-            raise RdkError(
-                f"only an engine can run the drafter of {bundle.path}: use `rdk bench --ablate`"
-            )
+            raise RdkError("only an engine can run an MTP layer: use `rdk bench --ablate`")
         source = ModelSource(models.target, trust_remote_code)
         Origin.of(about).check(bundle.path, f"{models.target} as it is now", source.vocabulary)
         pair = load_pair(source, models.draft, options)
@@ -82,9 +80,7 @@ class Decoder:
             message = f"{bundle.path} was built with no --draft, so the target drafts for itself"
             warnings.warn(message, RdkWarning, stacklevel=3)
         elif differ(about.draft_marks, marks_of(models.draft)):
-            message = (
-                f"{models.draft} has changed since {bundle.path} was built: run `rdk build` again"
-            )
+            message = f"{models.draft} has changed since {bundle.path} was built: build it again"
             warnings.warn(message, RdkWarning, stacklevel=3)
         drafter = pair.drafter or SmallDrafter(None, pair.target)
         return Decoder(pair, drafter, shape, sampling or Sampling())
@@ -122,9 +118,7 @@ class Decoder:
         if min(prompt, new) < 1:
             raise RdkError("decoding needs a prompt, and room for at least one new token")
         if prompt + new > (room := self.room(verifying=verifying)):
-            raise RdkError(
-                f"the prompt and {new:,} new tokens exceed the {room:,} that the models attend to"
-            )
+            raise RdkError(f"the prompt and {new:,} new tokens exceed the context of {room:,}")
 
 
 def _full_attention_length(lm: CausalLM) -> int:

@@ -44,9 +44,8 @@ class TreeProposer:
     def propose(self, tokens: Tensor, features: Tensor) -> Draft:
         kv, topk, device = self._kv, self._shape.topk, tokens.device
         ids = tokens[-len(features) :]
-        states = self._drafter.step(ids[None], features[None], *kv.append(len(ids)), kv.cache)[
-            0, -1:
-        ]
+        read = self._drafter.step(ids[None], features[None], *kv.append(len(ids)), kv.cache)
+        states, itself = read[0, -1:], torch.eye(topk, dtype=torch.bool, device=device)
         paths = torch.ones(1, device=device)  # the probability of each open path
         sees = torch.zeros(1, 0, dtype=torch.bool, device=device)
         scores: list[Tensor] = []
@@ -63,9 +62,7 @@ class TreeProposer:
                 paths, best = scores[-1][0].topk(topk)
                 expanded.append(earlier + best[None])
                 parents = best // topk
-                sees = torch.cat(
-                    [sees[parents], torch.eye(topk, dtype=torch.bool, device=device)], 1
-                )
+                sees = torch.cat([sees[parents], itself], 1)
                 places = kv.speculate(torch.full_like(best, step), sees)
                 previous = states.features[None, parents]
                 grown = self._drafter.step(guessed[-1][:, best], previous, *places, kv.cache)

@@ -37,9 +37,8 @@ def build_tree(
     # No child outscores its parent, so a stable sort keeps every kept node's ancestors.
     order = torch.cat([step.flatten(1) for step in scores], 1).argsort(descending=True, stable=True)
     kept = order[:, : size - 1].sort().values
-    parent_candidates = torch.cat([roots.new_full((batch, 1), -1), *expanded], 1).gather(
-        1, kept // topk
-    )
+    every_parent = torch.cat([roots.new_full((batch, 1), -1), *expanded], 1)
+    parent_candidates = every_parent.gather(1, kept // topk)
     parents = torch.searchsorted(kept, parent_candidates, right=True)  # as nodes: -1 becomes 0
 
     nodes = torch.arange(size, device=device)

@@ -44,9 +44,8 @@ class Target:
             path, tokens = follow(tree, lambda node, depth: self._pick(states.hidden[node]))
         else:
             wanted = self._sampling.target_probs(self._lm.logits(states.hidden))
-            tokens = reject(
-                tree.tokens[0, 1:].tolist(), draft.sampled_from, wanted, self._generator
-            )
+            guesses = tree.tokens[0, 1:].tolist()
+            tokens = reject(guesses, draft.sampled_from, wanted, self._generator)
             path = list(range(len(tokens)))
         kv.commit(path)
         return Verified(tokens, states.features[path])
@@ -80,9 +79,7 @@ def follow(tree: Tree, pick: Callable[[int, int], int]) -> tuple[list[int], list
 
     Returns the nodes visited and the tokens picked.
     """
-    guesses, child, sibling = (
-        x[0].tolist() for x in (tree.tokens, tree.next_token, tree.next_sibling)
-    )
+    guesses, child, sibling = torch.cat([tree.tokens, tree.next_token, tree.next_sibling]).tolist()
     path: list[int] = []
     tokens: list[int] = []
     node = 0

@@ -135,9 +135,8 @@ def _fill(network: nn.Module, tensors: Mapping[str, Tensor], name: str) -> None:
     for path, module in network.named_modules():
         if isinstance(module, nn.Linear):
             has_bias = f"{path.removeprefix('body.')}.bias" in tensors
-            module.register_parameter(
-                "bias", nn.Parameter(torch.empty(module.out_features)) if has_bias else None
-            )
+            bias = nn.Parameter(torch.empty(module.out_features)) if has_bias else None
+            module.register_parameter("bias", bias)
     for path, parameter in network.named_parameters():
         key = path.removeprefix("body.")
         if key not in tensors:

@@ -26,10 +26,8 @@ class Eagle3Network(nn.Module):
         for name in ("q_proj", "k_proj", "v_proj"):
             width = getattr(layer.self_attn, name).out_features
             setattr(layer.self_attn, name, nn.Linear(2 * dim, width, bias=False))
-        layer.hidden_norm, self.norm = (
-            deepcopy(layer.input_layernorm),
-            deepcopy(layer.input_layernorm),
-        )
+        layer.hidden_norm = deepcopy(layer.input_layernorm)
+        self.norm = deepcopy(layer.input_layernorm)
         self.fc = nn.Linear(taps * dim, dim, bias=False)
         self._norm_recurs = bool(config.get("norm_output"))
 
@@ -53,9 +51,7 @@ class Eagle3Drafter(EagleDrafter):
         after = (config.get("eagle_config") or {}).get("eagle_aux_hidden_state_layer_ids")
         self.taps = taps = sorted({i + 1 for i in after} if after else {2, layers // 2, layers - 3})
         if len(taps) != (len(after) if after else 3) or not 0 <= taps[0] <= taps[-1] < layers:
-            raise RdkError(
-                f"{name} reads inner layers that {target.name}, with {layers}, does not have"
-            )
+            raise RdkError(f"{name} reads inner layers that {target.name}, with {layers}, lacks")
         own, size = tensors.get("lm_head.weight"), target.config.vocab_size
         weight = target.output_layer().weight if own is None else own
         ids = row_ids(tensors.get("d2t"), len(weight), size, name)
@@ -64,10 +60,8 @@ class Eagle3Drafter(EagleDrafter):
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
-        return (
-            EagleDrafter.recognises(checkpoint)
-            and "layers.0.hidden_norm.weight" in checkpoint.tensors
-        )
+        mark = "layers.0.hidden_norm.weight"
+        return EagleDrafter.recognises(checkpoint) and mark in checkpoint.tensors
 
     @staticmethod
     def check(checkpoint: Checkpoint, target: ModelSource) -> None:
@@ -75,9 +69,7 @@ class Eagle3Drafter(EagleDrafter):
         unknown = ("layers.1.", "fc_norm", "aux_norm", "input_norm")
         extras = [key for key in checkpoint.tensors if key.startswith(unknown)]
         if extras := extras + ["norm_before_residual"] * bool(config.get("norm_before_residual")):
-            raise RdkError(
-                f"{name} is an EAGLE-3 variant with {extras[0]}: use `rdk build --engine sglang`"
-            )
+            raise RdkError(f"{name} is an EAGLE-3 with {extras[0]}: use `--engine sglang`")
         check_made_for(name, config, target, "hidden_size")
 
 

@@ -61,6 +61,4 @@ def recognise(checkpoint: Checkpoint) -> tuple[str, type[Drafter]]:
         if (drafter_class := pkgutil.resolve_name(f"rdk.drafters.{where}")).recognises(checkpoint):
             return name, drafter_class
     what = "DFlash drafter" if "dflash_config" in checkpoint.config else checkpoint.architecture
-    raise RdkError(
-        f"{checkpoint.name} is a {what}, and RDK runs only {', '.join(runnable)} drafters"
-    )
+    raise RdkError(f"{checkpoint.name} is a {what}, and RDK runs only {', '.join(runnable)}")

@@ -47,6 +47,4 @@ class TreeShape:
 
     def server_args(self) -> list[str]:
         values = {"num-steps": self.steps, "eagle-topk": self.topk, "num-draft-tokens": self.tokens}
-        return [
-            word for name, value in values.items() for word in (f"--speculative-{name}", str(value))
-        ]
+        return [word for name, n in values.items() for word in (f"--speculative-{name}", str(n))]

@@ -24,17 +24,12 @@ class CycleModel:
     @staticmethod
     def of(decoder: Decoder, metric: str, full: float) -> "CycleModel":
         target, steps, output = decoder.target, decoder.shape.steps, decoder.drafter.output
-        read = (
-            _weights(target.model.base_model)
-            + target.head.weight.numel()
-            + steps * _weights(decoder.drafter.body)
-        )
+        read = _weights(target.model.base_model) + target.head.weight.numel()
+        read += steps * _weights(decoder.drafter.body)
         return CycleModel(steps, metric, full, full * read / (len(output) * output.dim))
 
     def speedup(self, row: Row, own: dict[str, Draws], full: dict[str, Draws]) -> Draws:
-        cycle, full_cycle = (
-            self.rest + self.steps * time for time in (row.microseconds or 0, self.full)
-        )
+        cycle, full_cycle = (self.rest + self.steps * t for t in (row.microseconds or 0, self.full))
         return ratio(self._accept_length(own), self._accept_length(full)) * full_cycle / cycle
 
     def _accept_length(self, figures: dict[str, Draws]) -> Draws:
@@ -55,15 +50,12 @@ def advise(comparison: Comparison) -> None:
     rows = [row for row in comparison.results[1:] if "speedup" in row.figures]
     speedup = {row.label: row.figures["speedup"] for row in rows}
     paying = [label for label, gain in speedup.items() if gain.value >= _WORTH and gain.low > 1]
-    best = comparison.recommended = max(
-        paying, key=lambda label: speedup[label].value, default=None
-    )
+    best = comparison.recommended = max(paying, key=lambda name: speedup[name].value, default=None)
     if best is None:
         comparison.advice = "No setting would clearly pay: keep the full head, with no map."
     else:
-        comparison.advice = (
-            f"Recommended: {best}, at about {speedup[best].value:.2f}× the full head's speed."
-        )
+        factor = speedup[best].value
+        comparison.advice = f"Recommended: {best}, at about {factor:.2f}× the full head's speed."
     if slower := [label for label, gain in speedup.items() if gain.high < 1]:
         more = f"; and {len(slower) - 3} more" if len(slower) > 3 else ""
         comparison.advice += f" Serving would be slower with: {'; '.join(slower[:3])}{more}."

@@ -51,28 +51,18 @@ def main_table(comparison: Comparison) -> Table:
 
 def category_table(comparison: Comparison, *, intervals: bool = True) -> Table:
     names = list(comparison.results[0].categories)
-    rows = [
-        [
-            row.label,
-            *(_shown(row.categories[name].get("retention"), 1, intervals) for name in names),
-        ]
-        for row in comparison.results[1:]
-        if row.figures
-    ]
+    rows = []
+    for row in filter(lambda row: row.figures, comparison.results[1:]):
+        figures = (row.categories[name].get("retention") for name in names)
+        rows.append([row.label, *(_shown(figure, 1, intervals) for figure in figures)])
     return ["retention %", *names], rows
 
 
 def missed_table(comparison: Comparison, most: int = 10) -> Table:
-    rows = [
-        [
-            row.label,
-            "  ".join(
-                f"{printable(repr(token.text))}×{token.count}" for token in row.missed[:most]
-            ),
-        ]
-        for row in comparison.results
-        if row.missed
-    ]
+    rows = []
+    for row in filter(lambda row: row.missed, comparison.results):
+        tokens = (f"{printable(repr(token.text))}×{token.count}" for token in row.missed[:most])
+        rows.append([row.label, "  ".join(tokens)])
     return ["head", "tokens most often missed, which the full head drafted"], rows
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -98,17 +99,9 @@ def by_category(axes: Axes, comparison: Comparison) -> None:
         values, errors = _with_errors([row.categories[names[i]]["retention"] for i in places])
         shift = 0.8 * ((index + 0.5) / len(rows) - 0.5)
         colour, marker = _COLOURS.get(row.head, "#777777"), _MARKERS[index % len(_MARKERS)]
-        axes.errorbar(
-            values,
-            [i + shift for i in places],
-            None,
-            errors,
-            marker,
-            color=colour,
-            markersize=4,
-            linewidth=1,
-            label=printable(row.label),
-        )
+        style: dict[str, Any] = dict(color=colour, markersize=4, linewidth=1)
+        heights = [place + shift for place in places]
+        axes.errorbar(values, heights, None, errors, marker, label=printable(row.label), **style)
     axes.set_yticks(range(len(names)), [printable(name)[:32] for name in names])
     axes.yaxis.grid(False)
     for place in range(1, len(names), 2):

@@ -21,9 +21,8 @@ def write_report(comparison: Comparison, out: StrPath) -> None:
     }
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
-    page = environment.from_string(
-        Path(__file__).with_name("report.html").read_text("utf-8")
-    ).render(
+    template = Path(__file__).with_name("report.html").read_text("utf-8")
+    page = environment.from_string(template).render(
         comparison=comparison,
         explanation=columns.explanation(comparison),
         main=columns.main_table(comparison),

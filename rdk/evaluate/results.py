@@ -58,12 +58,8 @@ class Comparison:
         content = asdict(self)
         for row, flat in zip(self.results, content["results"], strict=True):
             del flat["figures"]
-            flat |= {
-                "label": row.label,
-                "cost": self.cost(row),
-                "retention": None,
-                **_flat(row.figures),
-            }
+            flat |= {"label": row.label, "cost": self.cost(row), "retention": None}
+            flat |= _flat(row.figures)
             flat["categories"] = {name: _flat(figures) for name, figures in row.categories.items()}
         return content
 
@@ -88,9 +84,7 @@ def fill_figures(
         bootstrap = Bootstrap(chosen)
         drawn = [_figures(bootstrap.totals(own)) for own in sums]
         full = drawn[0]
-        sketch = next(
-            (own for row, own in zip(rows, drawn, strict=True) if row.head == "sketch"), {}
-        )
+        sketch = next((drawn[i] for i, row in enumerate(rows) if row.head == "sketch"), {})
         for row, own in zip(rows, drawn, strict=True):
             for name, compared in (("retention", metric), ("accept_retention", "accept_length")):
                 if compared in own and compared in full:

@@ -50,9 +50,8 @@ def choose_settings(
             maps[by, size] = torch.tensor(select(shelf.statistics, vocabulary, by, size))
 
     settings = []
-    for head in dict.fromkeys(
-        ["full", *(heads or _usual_heads(about, bool(files or sizes or rankings)))]
-    ):
+    heads = heads or _usual_heads(about, maps_asked_for=bool(files or sizes or rankings))
+    for head in dict.fromkeys(["full", *heads]):
         kind = head_class(head) if isinstance(head, str) else head
         name = Path(head).stem if isinstance(head, str) else head.__name__
         if kind.uses_map:

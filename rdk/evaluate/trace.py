@@ -56,9 +56,7 @@ class Tracer:
         for batch in batches(order, lambda i: len(prompts[i].ids) + self.max_new_tokens, room):
             tensors = self._cached([prompts[index].ids for index in batch], on_tokens)
             tensors = {name: x.to(self.decoder.target.device) for name, x in tensors.items()}
-            yield from (
-                (index, Trace(**part(str(row), tensors))) for row, index in enumerate(batch)
-            )
+            yield from ((i, Trace(**part(str(row), tensors))) for row, i in enumerate(batch))
 
     def _cached(self, prompts: list[Tensor], on_tokens: Callable[[int], None]) -> dict[str, Tensor]:
         decoder = self.decoder
@@ -91,21 +89,17 @@ class Tracer:
             choose=lambda logits: decoder.sampling.draw(logits, generator),
             on_step=on_tokens,
         )
-        texts = [
-            torch.cat([ids, answer[:-1]]) for ids, (answer, _) in zip(prompts, answers, strict=True)
-        ]
+        texts = [torch.cat([prompts[row], new[:-1]]) for row, (new, _) in enumerate(answers)]
         reads_features = decoder.drafter.lm is None
         tensors: dict[str, Tensor] = {}
         budget = batch_tokens(decoder.target.device)
         for rows in batches(range(len(texts)), lambda row: len(texts[row]), budget):
             read = [answers[row][1].features for row in rows]
             drafts = decoder.drafter.states([texts[row] for row in rows], read, 1)
-            for row, drafted in zip(rows, drafts, strict=True):
+            for row, own in zip(rows, drafts, strict=True):
                 answer, states = answers[row]
                 scored = slice(-len(answer), None)
                 features = states.features if reads_features else states.features[:, :0]
-                trace = Trace(
-                    answer, states.hidden[scored], drafted[0, scored].nan_to_num(), features
-                )
+                trace = Trace(answer, states.hidden[scored], own[0, scored].nan_to_num(), features)
                 tensors |= nest(str(row), {name: x.clone() for name, x in vars(trace).items()})
         return tensors

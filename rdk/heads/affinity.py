@@ -26,11 +26,10 @@ class AffinityHead(HotRowsHead):
         covariances, temperature = affinities
         place = torch.full((self.vocab_size,), -1).index_copy_(0, hot.cpu(), torch.arange(len(hot)))
         sources = place[covariances.rows]
-        sources, targets, values = (
-            x[sources >= 0] for x in (sources, covariances.columns, covariances.values)
-        )
-        highest = values.new_zeros(len(hot)).scatter_reduce_(
-            0, sources, values, "amax", include_self=False
+        entries = (sources, covariances.columns, covariances.values)
+        sources, targets, values = (x[sources >= 0] for x in entries)
+        highest = values.new_full([len(hot)], -torch.inf).scatter_reduce_(
+            0, sources, values, "amax"
         )
         shares = ((values - highest[sources]) / temperature).exp()
         sources, targets, shares = (x[shares > _NEGLIGIBLE] for x in (sources, targets, shares))
@@ -44,11 +43,8 @@ class AffinityHead(HotRowsHead):
     def distribution(self, hidden: Tensor) -> Tensor:
         sources, targets, shares = self._entries
         moved = self.hot_probs(hidden).T.contiguous()[sources] * shares
-        return (
-            moved.new_zeros(self.vocab_size, len(hidden))
-            .index_add_(0, targets, moved)
-            .T.contiguous()
-        )
+        received = moved.new_zeros(self.vocab_size, len(hidden)).index_add_(0, targets, moved)
+        return received.T.contiguous()
 
 
 class LinearAffinityHead(HotRowsHead):
@@ -75,9 +71,7 @@ def choose_temperature(
     output: OutputLayer, hot: Tensor, covariances: Covariances, held_out: Reservoir
 ) -> float:
     """The one whose drafts overlap most with the target's top tokens."""
-    columns = (
-        held_out[name][:1024].to(output.device).split(32) for name in ("hidden", "ids", "probs")
-    )
+    columns = (held_out[x][:1024].to(output.device).split(32) for x in ("hidden", "ids", "probs"))
     batches = list(zip(*columns, strict=True))
 
     def overlap(temperature: float) -> float:

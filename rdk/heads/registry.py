@@ -48,7 +48,5 @@ def head_class(name: str) -> "type[Head]":
     classes = filter(inspect.isclass, runpy.run_path(name, run_name="rdk_user_head").values())
     defined = [c for c in classes if issubclass(c, Head) and c.__module__ == "rdk_user_head"]
     if len(defined) != 1 or inspect.isabstract(defined[0]):
-        raise RdkError(
-            f"{name} must define one subclass of rdk.Head, with bytes_per_step and distribution"
-        )
+        raise RdkError(f"{name} must define one rdk.Head, with bytes_per_step and distribution")
     return defined[0]

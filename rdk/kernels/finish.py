@@ -44,14 +44,9 @@ def tiles(width: int) -> dict[str, int]:
 
 def finish(logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
     rows, width = logits.shape
-    if (logits.dtype, ids.dtype, ids.shape) != (
-        torch.float32,
-        torch.long,
-        logits.shape,
-    ) or k > width:
-        raise ValueError(
-            f"cannot take the top {k} of {logits.dtype} {logits.shape} and {ids.shape}"
-        )
+    typed = (logits.dtype, ids.dtype) == (torch.float32, torch.long)
+    if not typed or ids.shape != logits.shape or k > width:
+        raise ValueError(f"cannot take the top {k} of {logits.dtype} {logits.shape}, {ids.shape}")
     logits, ids = logits.contiguous(), ids.contiguous()
     top_probs = torch.empty(rows, k, dtype=torch.float32, device=logits.device)
     top_ids = torch.empty(rows, k, dtype=torch.long, device=logits.device)

@@ -15,12 +15,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 # cuDNN plans anew for each length, and the length changes at every step.
-without_cudnn = sdpa_kernel(
-    [
-        getattr(SDPBackend, name)
-        for name in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH", "OVERRIDEABLE")
-    ]
-)
+_OTHERS = ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH", "OVERRIDEABLE")
+without_cudnn = sdpa_kernel([getattr(SDPBackend, name) for name in _OTHERS])
 _NAME = "rdk_grouped_sdpa"
 
 
@@ -66,10 +62,8 @@ class _ReservedLayer(DynamicLayer):  # type: ignore[misc]
         return self.keys, self.values
 
 
-def reserved_cache(config: Any, capacity: int) -> DynamicCache:
+def reserved_cache(config: Any, room: int) -> DynamicCache:
     """The model's usual cache, with room set aside in its full-attention layers."""
     cache = DynamicCache(config=config)
-    cache.layers = [
-        _ReservedLayer(capacity) if type(layer) is DynamicLayer else layer for layer in cache.layers
-    ]
+    cache.layers = [_ReservedLayer(room) if type(x) is DynamicLayer else x for x in cache.layers]
     return cache

@@ -1,7 +1,7 @@
 """A causal language model, split at its head."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,9 +75,9 @@ class CausalLM:
     def logits(self, hidden: Tensor) -> Tensor:
         return self.transform(self.head(hidden).to(self.device))
 
-    def output_layer(self, *, ignore_bias: bool = False) -> OutputLayer:
-        """On this model's device, wherever a device map keeps the head."""
-        if not ignore_bias and self.head.bias is not None and self.head.bias.any():
+    def output_layer(self, *, bias: bool = True) -> OutputLayer:
+        """On this model's device, wherever it is kept. If a `bias` counts, one is refused."""
+        if bias and self.head.bias is not None and self.head.bias.any():
             raise RdkError(f"the head of {self.name} has a bias, which draft heads do not support")
         weight = self.head.weight.data
         if weight.is_meta:
@@ -87,17 +87,15 @@ class CausalLM:
     @contextmanager
     def _tapped(self) -> Iterator[list[Tensor]]:
         inner: list[Tensor] = []
-        hooks = [
-            self.model.get_decoder()
-            .layers[layer]
-            .register_forward_pre_hook(lambda _, inputs: inner.append(inputs[0].to(self.device)))
-            for layer in self.taps
-        ]
-        try:
+
+        def keep(layer: object, inputs: Sequence[Tensor]) -> None:
+            inner.append(inputs[0].to(self.device))
+
+        with ExitStack() as hooks:
+            for tap in self.taps:
+                layer = self.model.get_decoder().layers[tap]
+                hooks.enter_context(layer.register_forward_pre_hook(keep))
             yield inner
-        finally:
-            for hook in hooks:
-                hook.remove()
 
     def _check_split(self) -> None:
         ids = torch.arange(4, device=self.device)

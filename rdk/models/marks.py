@@ -27,9 +27,8 @@ def marks_of(draft: str, revision: str | None = None) -> Marks:
     try:
         config = Path(draft, "config.json")
         if not config.parent.is_dir():
-            config = Path(
-                hf_hub_download(draft, config.name, revision=revision, local_files_only=True)
-            )
+            cached = hf_hub_download(draft, config.name, revision=revision, local_files_only=True)
+            config = Path(cached)
         matrices = {
             plain_name(name): read
             for name, read in _matrices(config.parent)

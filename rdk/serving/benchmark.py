@@ -54,9 +54,8 @@ class Bench:
         ]
         # Backwards, so that the prefix cache gives the timed requests no head start.
         warmup: Batch = [(ids[::-1], {**own, "max_new_tokens": 16}) for ids, own in timed[:16]]
-        job = run_job(
-            self._launcher, flags, [timed] if workload.skip_warmup else [warmup, timed], on_log
-        )
+        batches = [timed] if workload.skip_warmup else [warmup, timed]
+        job = run_job(self._launcher, flags, batches, on_log)
 
         count, cycles = len(job.answers), sum(answer.cycles for answer in job.answers)
         read, written = sum(len(ids) for ids, _ in timed), sum(len(a.tokens) for a in job.answers)

@@ -30,9 +30,7 @@ def check_files(options: Options, target: ModelSource) -> None:
         return
     uses_map = head_class(name).uses_map
     if not uses_map and (options.token_map or options.probs is not None):
-        raise RdkError(
-            f"the {name} head takes no token map, and no probabilities: name a head that does"
-        )
+        raise RdkError(f"the {name} head takes no token map or probabilities: name another")
     if uses_map and not options.token_map and options.bundle is None:
         raise RdkError(f"the {name} head needs a token map, or a bundle")
     vocabulary, notes = target.vocabulary_at_best()
@@ -56,9 +54,7 @@ def install(options: Options, engine: Engine) -> None:
         _report_changed_weights(engine)
         logger.info("RDK drafts with the %s head: %.1f MB a step", name, head.bytes_per_step / 1e6)
         if (shard := head.output.shard) is not None:
-            logger.info(
-                "RDK scans %d of the head's %d rows on this rank", len(head.output), shard.total
-            )
+            logger.info("RDK scans %d of the head's %d rows here", len(head.output), shard.total)
     if options.record is not None:
         start_recording(Path(options.record), engine)
         logger.info("RDK records the drafter's states in %s", options.record)
@@ -70,18 +66,15 @@ def _is_fitted(name: str) -> bool:
 
 
 def _make_head(name: str, options: Options, engine: Engine) -> Head:
-    output, bundle = (
-        engine.output_layer(),
-        None if options.bundle is None else open_bundle(options.bundle),
-    )
+    output = engine.output_layer()
+    bundle = None if options.bundle is None else open_bundle(options.bundle)
     if bundle and _is_fitted(name):
         built, served = bundle.about.models, engine.models
         marks = marks_of(served.draft or served.target, engine.draft_revision)
         # Format 1 cannot tell an MTP layer in a folder of its own from an EAGLE drafter.
         kinds = {built.algorithm, served.algorithm}
-        if (len(kinds) > 1 and kinds != {"EAGLE", "NEXTN"}) or differ(
-            bundle.about.draft_marks, marks
-        ):
+        other_kind = len(kinds) > 1 and kinds != {"EAGLE", "NEXTN"}
+        if other_kind or differ(bundle.about.draft_marks, marks):
             raise RdkError(
                 f"{bundle.path} was built for another drafter, {built.draft} ({built.algorithm}): "
                 f"run `rdk build` for {served.draft}"

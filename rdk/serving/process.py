@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -15,6 +14,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
+from typing import Any
 
 import msgspec
 
@@ -83,15 +84,9 @@ def _watch(
     """Run the command and all that it starts to their end. Returns the lines that name errors."""
     causes: deque[str] = deque(maxlen=50)
     done = 0
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,  # see `_end_with_parent`
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    ) as child:
+    # Its standard input is a pipe for `_end_with_parent`.
+    pipes: dict[str, Any] = dict(stdin=PIPE, stdout=PIPE, stderr=STDOUT, errors="replace")
+    with Popen(command, start_new_session=True, text=True, **pipes) as child:
         try:
             for line in map(str.rstrip, child.stdout or ()):
                 if line.endswith(_BATCH_DONE):

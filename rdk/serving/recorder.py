@@ -4,6 +4,7 @@ import logging
 import time
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _WATCHED = 64  # requests at the front of a batch
 _PER_CYCLE = 4  # of those, in turn, so that the cost does not grow with the batch
-_IDLE_SECONDS, _BUSY_SECONDS = 10, 300  # between two saves
+_IDLE, _BUSY = 10, 300  # seconds between two saves
 
 
 def start_recording(folder: Path, engine: Engine) -> None:
@@ -40,9 +41,7 @@ def start_recording(folder: Path, engine: Engine) -> None:
     accumulator = Accumulator(output.weight, output.vocab_size)
     recorder = Recorder(accumulator, writer.save, engine.steps, engine.topk)
     engine.watch_drafts(recorder.on_states, recorder.on_cycle)
-    engine.watch_requests(
-        accumulator.add_tokens, lambda: recorder.save(_IDLE_SECONDS), lambda: recorder.save(0)
-    )
+    engine.watch_requests(accumulator.add_tokens, partial(recorder.save, _IDLE), recorder.save)
 
 
 class Recorder:
@@ -65,9 +64,9 @@ class Recorder:
             self._turn = row = (self._turn + 1) % watched
             # Whole requests are held out: states of one text resemble each other.
             self.accumulator.add_states(self._tap[row], zlib.crc32(requests[row].encode()) % 6 == 0)
-        self.save(_BUSY_SECONDS)
+        self.save(_BUSY)
 
-    def save(self, interval: float) -> None:
+    def save(self, interval: float = 0) -> None:
         due = self.accumulator.changed or self._unsaved
         if not due or time.monotonic() - self._saved_at < interval:
             return

@@ -59,15 +59,10 @@ def make_requests(workload: Workload, encoder: Encoder) -> tuple[list[Request], 
     documents, source = _documents(workload)
     generator = random.Random(workload.seed)
     # A seeded sample, with some to spare, that never holds the whole dataset.
-    sample = heapq.nsmallest(
-        4 * workload.num_prompts + 64, documents, key=lambda _: generator.random()
-    )
+    sample = heapq.nsmallest(4 * workload.num_prompts + 64, documents, lambda _: generator.random())
     limit = workload.sharegpt_context_len or float("inf")
-    requests = [
-        request
-        for request in (_request(document, workload, encoder) for document in sample)
-        if request and len(request.ids) + request.new_tokens <= limit
-    ][: workload.num_prompts]
+    made = filter(None, (_request(document, workload, encoder) for document in sample))
+    requests = [r for r in made if len(r.ids) + r.new_tokens <= limit][: workload.num_prompts]
     if not requests:
         raise RdkError(f"{source} has no prompt that fits these lengths")
 
@@ -86,9 +81,8 @@ def make_requests(workload: Workload, encoder: Encoder) -> tuple[list[Request], 
             for r in islice(cycle(requests), workload.num_prompts)
         ]
     elif len(requests) < workload.num_prompts:
-        warnings.warn(
-            f"only {len(requests):,} prompts can be had from {source}", RdkWarning, stacklevel=2
-        )
+        message = f"only {len(requests):,} prompts can be had from {source}"
+        warnings.warn(message, RdkWarning, stacklevel=2)
     return requests, source
 
 

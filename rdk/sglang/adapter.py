@@ -26,6 +26,7 @@ from rdk.sglang.hooks import after, around
 from rdk.sglang.proposal import Proposal, accept_proposals
 from rdk.store.manifest import Models, Serving
 
+_AMX = "use_intel_amx_backend"
 _WORKERS = ("EagleDraftWorker", "StandaloneDraftWorker")
 _WEIGHT_UPDATES = (
     *(f"update_weights_from_{source}" for source in ("disk", "distributed", "tensor", "ipc")),
@@ -69,13 +70,9 @@ class SGLangEngine:
             kind = MTP  # SGLang forgets the difference as it reads its arguments
         paths = (model.model_path, spec.speculative_draft_model_path or model.model_path)
         self.models = Models(model_reference(paths[0]), model_reference(paths[1]), kind)
-        sizes = (spec.speculative_num_steps, spec.speculative_eagle_topk)
-        self.serving = Serving(
-            "{}/{}/{}".format(*sizes, spec.speculative_num_draft_tokens),
-            None,
-            model.trust_remote_code,
-        )
-        self.steps, self.topk = sizes
+        self.steps, self.topk = spec.speculative_num_steps, spec.speculative_eagle_topk
+        tree = f"{self.steps}/{self.topk}/{spec.speculative_num_draft_tokens}"
+        self.serving = Serving(tree, None, model.trust_remote_code)
         self.draft_revision: str | None = spec.speculative_draft_model_revision
         self.is_first_rank: bool = get_parallel().tp_rank == 0
 
@@ -89,27 +86,20 @@ class SGLangEngine:
         theirs = getattr(target.model_runner.model, "lm_head", None)
         # A draft that shares the target's weight shares its packing too, though not its scales.
         owners = [layer, theirs] if getattr(theirs, "weight", None) is weight else [layer]
-        packed = (
-            hasattr(x, "weight_scale") or getattr(x, "use_intel_amx_backend", 0) for x in owners
-        )
+        packed = (hasattr(x, "weight_scale") or getattr(x, _AMX, False) for x in owners)
         if weight is None or any(packed):
             raise RdkError("RDK needs the head's weights unquantised, and not repacked")
-        size, rows, ids = (
-            target.model_config.vocab_size,
-            layer.org_vocab_size,
-            getattr(self._model, "hot_token_id", None),
-        )
-        start, end = (
-            layer.shard_indices.org_vocab_start_index,
-            layer.shard_indices.org_vocab_end_index,
-        )
+        size = target.model_config.vocab_size
+        rows = layer.org_vocab_size
+        ids = getattr(self._model, "hot_token_id", None)
+        start = layer.shard_indices.org_vocab_start_index
+        end = layer.shard_indices.org_vocab_end_index
+        d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
         processor = self._model.logits_processor
         return OutputLayer(
             weight.data[: end - start],  # SGLang pads past them
             size,
-            row_ids(
-                None if ids is None else ids.cpu() - torch.arange(len(ids)), rows, size, "the draft"
-            ),
+            row_ids(d2t, rows, size, "the draft"),
             LogitTransform(processor.logit_scale or 1.0, processor.final_logit_softcapping or None),
             Shard(start, rows, tensor_model_parallel_all_gather) if layer.tp_size > 1 else None,
         )
@@ -128,9 +118,8 @@ class SGLangEngine:
         sampled = get_spec().speculative_use_rejection_sampling
         if not sampled:
             accept_proposals(eagle_worker_v2)
-        self._model.logits_processor._get_logits = torch.compiler.disable(
-            log_probs if sampled else proposal
-        )
+        processor = self._model.logits_processor
+        processor._get_logits = torch.compiler.disable(log_probs if sampled else proposal)
 
     def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
         from sglang.srt.managers.scheduler_components import weight_updater

@@ -36,11 +36,7 @@ FLAGS = {
         "With --speculative-token-map: spread the mass outside the map in proportion to these "
         "probabilities (the prior head).",
     ),
-    "record": Flag(
-        "--speculative-rdk-record",
-        "DIR",
-        "Gather the drafter's statistics here, for `rdk build --from-record`.",
-    ),
+    "record": Flag("--speculative-rdk-record", "DIR", "Record here, for `build --from-record`."),
 }
 TOKEN_MAP = Flag("--speculative-token-map", "FILE", "SGLang's own: draft only the ids in this map.")
 
@@ -80,13 +76,9 @@ def check(options: Options, server: Any) -> None:
     from rdk.serving.install import check_files
 
     if (algorithm := server.speculative_algorithm) == "FROZEN_KV_MTP":
-        raise RdkError(
-            "RDK does not support Gemma 4's drafters yet: SGLang runs them as FROZEN_KV_MTP"
-        )
+        raise RdkError("RDK does not support Gemma 4's drafters (SGLang's FROZEN_KV_MTP) yet")
     if algorithm not in KINDS:
-        raise RdkError(
-            f"RDK's flags need --speculative-algorithm {', '.join(KINDS)}; not {algorithm}"
-        )
+        raise RdkError(f"RDK needs --speculative-algorithm {'|'.join(KINDS)}, not {algorithm}")
     if getattr(server, "enable_multi_layer_eagle", False):
         raise RdkError(
             "RDK does not support multi-layer EAGLE yet, which SGLang turns on by itself for "
@@ -105,8 +97,6 @@ def check(options: Options, server: Any) -> None:
         if getattr(server, name, False):
             raise RdkError(f"--{name.replace('_', '-')} would bypass RDK's head")
     if options.record is not None and getattr(server, "speculative_adaptive", False):
-        raise RdkError(
-            f"{FLAGS['record'].name} needs a fixed draft shape, not --speculative-adaptive"
-        )
+        raise RdkError("recording needs a fixed draft shape, not --speculative-adaptive")
     options = with_token_map(options, server.speculative_token_map)
     check_files(options, ModelSource(server.model_path, server.trust_remote_code))

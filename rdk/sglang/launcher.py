@@ -53,13 +53,9 @@ def read(flags: Sequence[str]) -> Told:
 
 def _known(flags: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for names in (
-        "--model-path --model",
-        "--tokenizer-path",
-        "--speculative-algorithm",
-        "--tp-size",
-    ):
-        parser.add_argument(*names.split(), nargs="?")
+    parser.add_argument("--model-path", "--model", nargs="?")
+    for name in ("--tokenizer-path", "--speculative-algorithm", "--tp-size"):
+        parser.add_argument(name, nargs="?")
     parser.add_argument("--trust-remote-code", action="store_true")
     return parser.parse_known_args(current_spelling(flags))[0]
 
@@ -96,9 +92,8 @@ def serve_line(bundle: Bundle) -> str:
         flags = model_flags(about.models, about.serving)
         return shlex.join(["sglang", "serve", *flags, *head_flags(Options(str(folder)), flags)])
     flags = model_flags(Models(about.models.target, "DRAFT", "EAGLE"), about.serving)
-    options = Options(
-        token_map=str(folder / MAPS["blend" if MAPS["var"] in about.files else "freq"])
-    )
+    ranking = "blend" if MAPS["var"] in about.files else "freq"
+    options = Options(token_map=str(folder / MAPS[ranking]))
     if about.serving.dtype is None:  # format 1 did not note it, and the plugin can settle it
         flags += head_flags(replace(options, method="pruned"), flags)
         return shlex.join(["sglang", "serve", *flags])

@@ -26,9 +26,7 @@ class Accumulator:
 
     def new_buffer(self, *shape: int) -> Tensor:
         with torch.inference_mode(False):  # it is written under both modes
-            return torch.zeros(
-                *shape, self._like.shape[1], dtype=self._like.dtype, device=self._like.device
-            )
+            return self._like.new_zeros(*shape, self._like.shape[1])
 
     def add_states(self, states: Tensor, held_out: bool) -> None:
         if self._filled[held_out] + len(states) > _STAGED:
@@ -55,9 +53,8 @@ class Accumulator:
         rows = self._staged[held_out][: self._filled[held_out]].nan_to_num(0, 0, 0)
         self._filled[held_out] = 0
         # Most GPUs are slow in float64, so only the running sums use it.
-        added = replace(
-            Statistics.empty(len(self._counts)), drafter=Moments.joint(rows, torch.float32)
-        )
+        moments = Moments.joint(rows, torch.float32)
+        added = replace(Statistics.empty(len(self._counts)), drafter=moments)
         if held_out:
             keys = torch.rand(len(rows), generator=self._generator, device=rows.device)
             sample = self._so_far.held_out.adding(key=keys, hidden=rows)

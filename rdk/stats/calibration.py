@@ -29,9 +29,8 @@ class Calibration:
         return self.fit + self.rest
 
     def __add__(self, other: "Calibration") -> "Calibration":
-        return Calibration(
-            self.fit + other.fit, self.rest + other.rest, self.held_out + other.held_out
-        )
+        held_out = self.held_out + other.held_out
+        return Calibration(self.fit + other.fit, self.rest + other.rest, held_out)
 
     def to_tensors(self) -> dict[str, Tensor]:
         parts = nest("fit", self.fit.to_tensors()) | nest("rest", self.rest.to_tensors())

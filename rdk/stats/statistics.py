@@ -22,9 +22,7 @@ class Statistics:
     counts: Tensor  # int64 [V]: how often each token occurred; float64 under fractional weights
     target: Moments = field(default_factory=Moments.empty)  # of the target's probabilities, [V]
     drafter: Moments = field(default_factory=Moments.empty)  # of the drafter's states, [d, d]
-    tops: Reservoir = field(
-        default_factory=lambda: Reservoir(SAMPLED_POSITIONS)
-    )  # "ids" and "probs"
+    tops: Reservoir = field(default_factory=lambda: Reservoir(SAMPLED_POSITIONS))  # "ids", "probs"
     shingles: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int32))
     # [V]: the part of `counts` that the target never read, where it read some and not all.
     unread: Tensor | None = None

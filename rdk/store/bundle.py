@@ -61,9 +61,7 @@ def open_bundle(path: StrPath) -> Bundle:
     """Read a bundle's manifest. Every call that takes a bundle also takes its path."""
     path = Path(path)
     if not real_path(path).is_dir():
-        raise RdkError(
-            f"{path} is not a bundle folder" if path.exists() else f"{path} does not exist"
-        )
+        raise RdkError(f"{path} {'is not a bundle folder' if path.exists() else 'does not exist'}")
     take_incoming(path)
     if not (path / MANIFEST).is_file():
         raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")

@@ -30,9 +30,7 @@ class Fingerprint:
         """Of a shard, only its own rows."""
         start, rows = (output.shard.start, output.shard.total) if output.shard else (0, len(output))
         if (shape := [len(self.marks), len(self.probes)]) != [rows, output.dim]:
-            raise RdkError(
-                f"{owner} was fitted to weights of shape {shape}, not {[rows, output.dim]}"
-            )
+            raise RdkError(f"{owner} is for weights of shape {shape}, not {[rows, output.dim]}")
         marks, norms = _measure(output, self.probes)
         # bfloat16 moves a mark by about 0.2% of its row's norm; float16 flushes tiny weights.
         slack = 0.02 * norms + 2e-7 * output.dim**0.5

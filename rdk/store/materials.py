@@ -79,9 +79,7 @@ class Materials:
     def affinities(self) -> tuple[Covariances, float]:
         """The covariances between the target's probabilities, and their softmax's temperature."""
         if (settings := self.bundle.about.affinity) is None:
-            raise RdkError(
-                f"{self.bundle.path} has no affinities: they need `rdk build`'s target pass"
-            )
+            raise RdkError(f"{self.bundle.path} has no affinities: `rdk build MODEL` makes them")
         return self._stored.covariances, settings.temperature
 
     @property
@@ -109,12 +107,9 @@ def make_head(
             "a token map cannot go on this EAGLE-3 head: its rows were trained for the tokens of "
             "its own d2t. Use a head that takes no map"
         )
-    output, bundle = (
-        output if kind.takes_shards else output.whole(),
-        shelf.bundle if shelf else None,
-    )
-    head = kind.make(
-        Materials(output.weight, bundle, token_map, probs, _output=output, _shelf=shelf)
-    )
+    output = output if kind.takes_shards else output.whole()
+    bundle = shelf.bundle if shelf else None
+    materials = Materials(output.weight, bundle, token_map, probs, _output=output, _shelf=shelf)
+    head = kind.make(materials)
     head.shaping = output.transform  # a user's head may have been made from the bare weight
     return in_target_ids(head, output)

@@ -102,6 +102,5 @@ def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
     about, head = read_json(folder / RECORD, RecordManifest), load_tensors(folder / _HEAD)
     if "weight" not in head:
         raise RdkError(f"{folder / _HEAD} is damaged: it has no weight")
-    return about, OutputLayer(
-        head["weight"], about.vocab_size, head.get("token_ids"), about.shaping
-    )
+    output = OutputLayer(head["weight"], about.vocab_size, head.get("token_ids"), about.shaping)
+    return about, output

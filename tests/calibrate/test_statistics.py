@@ -41,10 +41,8 @@ def test_whatever_the_batch_size_and_padding(tiny, bundles, tmp_path, monkeypatc
     )
 
     sequences, statistics = [tiny.tokenizer.encode(text) for text in texts], statistics_of(bundle)
-    probs, states = (
-        torch.cat(direct(tiny.target, sequences)[0]),
-        torch.cat(direct(draft, sequences)[1]),
-    )
+    probs = torch.cat(direct(tiny.target, sequences)[0])
+    states = torch.cat(direct(draft, sequences)[1])
     assert counts_in(bundle) == by_loop(tiny.tokenizer, texts)
     close(torch.load(bundle.path / PROBS, weights_only=True), probs.mean(0))
     close(torch.load(bundle.path / VARIANCE, weights_only=True), probs.var(0, correction=0))

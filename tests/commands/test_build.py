@@ -62,10 +62,8 @@ def test_the_prompts_are_broad_and_none_is_reported_on():
 
 @torch.no_grad()
 def test_batched_generation_keeps_the_states_of_a_plain_pass(bundles):
-    target, prompts = (
-        decoder_for(bundles("eagle3").path).target,
-        [torch.tensor(ids) for ids in PROMPTS],
-    )
+    target = decoder_for(bundles("eagle3").path).target
+    prompts = [torch.tensor(ids) for ids in PROMPTS]
     expected = plain_greedy(bundles("eagle3"), PROMPTS, [12] * 6)
     answers = generate(
         target, prompts, max_new_tokens=12, stop_ids=[expected[1][4]], choose=lambda x: x.argmax(-1)

@@ -101,11 +101,9 @@ def test_merge_takes_the_largest_of_each_setting(bundles, tiny, tmp_path, monkey
 def test_the_affinity_temperature_is_chosen_under_the_drafters_cap(
     bundles, tiny, tmp_path, monkeypatch
 ):
-    pair, caps, distribution = (
-        bundles("qwen2").about.models,
-        set(),
-        affinity.AffinityHead.distribution,
-    )
+    pair = bundles("qwen2").about.models
+    caps = set()
+    distribution = affinity.AffinityHead.distribution
     monkeypatch.setattr(
         affinity.AffinityHead,
         "distribution",

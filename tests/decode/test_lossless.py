@@ -73,11 +73,9 @@ def test_a_target_that_leans_on_its_context(tiny, tmp_path):
 @pytest.mark.parametrize("kind", ["eagle", "eagle3", "small"])
 def test_a_replayed_target_gives_the_live_ones_steps(bundles, kind):
     bundle, prompt = bundles(kind), torch.tensor(PROMPTS[0])
-    decoder, head, answer = (
-        decoder_for(bundle.path, "4/3/10"),
-        head_for(bundle, "sketch"),
-        plain_greedy(bundle)[0],
-    )
+    decoder = decoder_for(bundle.path, "4/3/10")
+    head = head_for(bundle, "sketch")
+    answer = plain_greedy(bundle)[0]
     features = decoder.target.states([torch.tensor(PROMPTS[0] + answer[:-1])])[0].features
     live, replayed = (
         list(decoder.decode(head, prompt, len(answer), 0, v))
@@ -141,10 +139,8 @@ def unsure(tiny, tmp_path_factory):
     """A pair over 300 tokens that spreads its mass, so that drafts are accepted and rejected."""
     root = tmp_path_factory.mktemp("unsure")
     settings = dict(vocab_size=300, sharpness=0.045)
-    target, draft = (
-        models.make_lm(root / "target", **settings),
-        models.make_lm(root / "draft", noise=0.6, **settings),
-    )
+    target = models.make_lm(root / "target", **settings)
+    draft = models.make_lm(root / "draft", noise=0.6, **settings)
     return rdk.build(
         target, root / "bundle", draft=draft, data=tiny.data, tokens=40_000, size=260, device="cpu"
     )

@@ -31,7 +31,7 @@ def checked(bundles, tiny):
 @pytest.mark.parametrize(
     ("server", "cause"),
     [
-        (dict(speculative_algorithm=None), "need --speculative-algorithm"),
+        (dict(speculative_algorithm=None), "needs --speculative-algorithm"),
         (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
         (dict(speculative_algorithm="FROZEN_KV_MTP"), "Gemma 4"),
         (dict(enable_multi_layer_eagle=True), "multi-layer EAGLE"),

@@ -55,10 +55,8 @@ def serving(line, folder, device="cpu", more_models=(), **more):
     with process(command, device, log, more_models) as child, requests.Session() as session:
         session.trust_env = False
         session.headers["Authorization"] = f"Bearer {key}"
-        server, deadline = (
-            Server(child, log, session, f"http://127.0.0.1:{port}"),
-            time.time() + 500,
-        )
+        server = Server(child, log, session, f"http://127.0.0.1:{port}")
+        deadline = time.time() + 500
         while "ready to roll" not in server.log:
             assert child.poll() is None and time.time() < deadline, server.log[-6000:]
             time.sleep(0.5)

@@ -177,10 +177,8 @@ def make_qwen35(folder):
     )
     vision = dict(hidden_size=32, intermediate_size=32, depth=1, num_heads=2, out_hidden_size=DIM)
     config = AutoConfig.for_model("qwen3_5", text_config=text.to_dict(), vision_config=vision)
-    config.architectures, config.text_config.mtp_num_hidden_layers = (
-        ["Qwen3_5ForConditionalGeneration"],
-        1,
-    )
+    config.architectures = ["Qwen3_5ForConditionalGeneration"]
+    config.text_config.mtp_num_hidden_layers = 1
     config.save_pretrained(folder)
     return edit_config(folder, language_model_only=True, dtype="bfloat16")
 

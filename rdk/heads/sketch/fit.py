@@ -49,9 +49,8 @@ class SketchFitter:
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
         variances, axes = torch.linalg.eigh(states.variance.to(output.device))
         thin = len(variances) / states.count  # few states leave directions unseen
-        variances = (
-            variances.clamp(min=0) + 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
-        )
+        floor = 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
+        variances = variances.clamp(min=0) + floor
         spreads = variances.clamp(min=1e-30).sqrt()
         root = axes * spreads
         energies, turn = torch.linalg.eigh(root.T @ rows.variance @ root)

@@ -50,9 +50,8 @@ class SketchHead(BuiltIn):
 
     def refit(self, fitted: FittedSketch) -> None:
         """Take another fit of the same shapes in place, so that captured graphs stay valid."""
-        pairs = list(
-            zip(self.step.operands.tensors(), self._arrange(fitted).tensors(), strict=True)
-        )
+        old, arranged = self.step.operands, self._arrange(fitted)
+        pairs = list(zip(old.tensors(), arranged.tensors(), strict=True))
         if any(held.shape != new.shape for held, new in pairs):
             raise ValueError(f"a fit of {fitted.setting} cannot replace one of {self.setting}")
         for held, new in pairs:
@@ -84,9 +83,8 @@ class SketchHead(BuiltIn):
         sketch, hot = fitted.sketch, fitted.hot
         if shard := self.output.shard:
             own = slice(shard.start, shard.start + len(self.output))
-            sketch = replace(
-                sketch, codes=sketch.codes[own], scale=sketch.scale[own], bias=sketch.bias[own]
-            )
+            rows = {name: getattr(sketch, name)[own] for name in ("codes", "scale", "bias")}
+            sketch = replace(sketch, **rows)
             hot = hot[(hot >= own.start) & (hot < own.stop)] - own.start
             hot = hot if len(hot) else hot.new_zeros(1)
         return arrange(sketch, self.output.weight.contiguous(), hot, fitted.candidates)
@@ -94,12 +92,8 @@ class SketchHead(BuiltIn):
 
 def _fastest_step(operands: Operands) -> Step:
     weight = operands.weight
-    on_nvidia = weight.is_cuda and torch.version.cuda and find_spec("triton")
-    if (
-        on_nvidia
-        and weight.element_size() == 2
-        and torch.cuda.get_device_capability(weight.device)[0] >= 8
-    ):
+    fits = weight.is_cuda and weight.element_size() == 2 and torch.version.cuda
+    if fits and find_spec("triton") and torch.cuda.get_device_capability(weight.device)[0] >= 8:
         from rdk.kernels.fused import TritonStep
 
         return TritonStep(operands)
