@@ -30,9 +30,10 @@ def command(
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
+    encoding: o.Encoding = None,
 ) -> None:
     """Judge a file from any tool against a model. Loads no weights."""
-    corpus = rdk.Corpus(data or [], [], column, skip_bad, all_turns)
+    corpus = rdk.Corpus(data or [], [], column, skip_bad, all_turns, encoding)
     begin(f"Checking {file}")
     verdict = rdk.check(
         file, model, data=corpus, tokens=tokens, values=values, trust_remote_code=trust_remote_code

@@ -25,9 +25,10 @@ def command(
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
+    encoding: o.Encoding = None,
 ) -> None:
     """Count token frequencies with the tokenizer alone. Downloads no weights."""
-    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns)
+    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns, encoding)
     with showing_progress(f"Counting into {out}") as progress:
         bundle = rdk.count(
             model,

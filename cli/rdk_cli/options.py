@@ -135,6 +135,9 @@ Weights = Annotated[
     Option(help="One for each --data: how many times its tokens count.", rich_help_panel=_DATA),
 ]
 Column = Annotated[str | None, Option(help="The field that holds the text.", rich_help_panel=_DATA)]
+Encoding = Annotated[
+    str | None, Option(help="Of text files, such as cp1250, if not Unicode.", rich_help_panel=_DATA)
+]
 SkipBad = Annotated[
     bool, Option("--skip-bad", help="Skip and count bad records.", rich_help_panel=_DATA)
 ]

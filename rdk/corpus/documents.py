@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rdk.corpus.faults import Unskippable
-from rdk.corpus.text import MAX_RECORD
+from rdk.corpus.faults import MAX_RECORD, Unskippable, too_long
 from rdk.errors import RdkError
 
 Message = dict[str, Any]
@@ -56,7 +55,7 @@ def to_document(record: object, where: str, category: str, column: str | None = 
         content = _value(record, where)
     texts = [m["content"] for m in content] if isinstance(content, list) else [content]
     if sum(map(len, texts)) > MAX_RECORD:
-        raise Unskippable(f"{where}: a record is over the limit of {MAX_RECORD:,} characters")
+        raise too_long(where)
     return Document(content, where, category)
 
 

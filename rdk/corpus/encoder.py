@@ -73,20 +73,16 @@ class Encoder:
     def prompts(self, documents: Iterable[Document], reader: Reader) -> list[list[int]]:
         prompts = []
         for document in documents:
-            try:
+            with reader.faults:
                 prompts.append(self.prompt(document))
-            except RdkError as error:
-                reader.faults.report(error)
         if not prompts:
             raise RdkError(f"every prompt of a source is bad, as {reader.faults.first}")
         return prompts
 
     def spans(self, stream: Stream, reader: Reader) -> Iterator[Span]:
         for document in stream.documents:
-            try:
+            with reader.faults:
                 yield from list(self._spans(document, reader.corpus.all_turns))
-            except RdkError as error:
-                reader.faults.report(error)
 
     def excerpts(self, spans: Iterable[Span], weight: float) -> Iterator[Excerpt]:
         for batch in chunks(spans, lambda span: len(span.text) + len(span.prompt) + 16, 1 << 18):

@@ -1,18 +1,18 @@
 """From one file, in any format, to documents."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from rdk.corpus.documents import KNOWN_FIELDS, Document, field_name, to_document
 from rdk.corpus.faults import Faults
 from rdk.corpus.json_records import json_records
-from rdk.corpus.tables import csv_records, parquet_records
-from rdk.corpus.text import PIECE, is_clean, lines, mend, open_text, pieces
+from rdk.corpus.tables import csv_records, find_header, parquet_records
+from rdk.corpus.text import PIECE, TextFile, lines_of
 from rdk.errors import RdkError
 
 FORMATS = {
@@ -22,6 +22,10 @@ FORMATS = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
 _UNREAD = {".arrow", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".xlsx", ".xls", ".pdf", ".docx"}
+_JSON = re.compile(r'\s*((\[\s*)*\{\s*"[^"\n]*"\s*:|\[([-\d, \[\]]*|".*")\][ \t]*(\n|$))')
+# Before a lone space between two words, or between a word and a line break: no tokenizer merges
+# across either, so the pieces give the same tokens as the whole. The others are last resorts.
+_CUTS = (r".*\w(?= \w)", r".*\w(?=\n)", r".*\S\n(?=\S)", r".*\S(?=\s)")
 
 
 def suffix_of(path: Path) -> str:
@@ -34,6 +38,7 @@ class FileReader:
     column: str | None = None
     by_line: bool = False  # whether each line of plain text is a document, as a prompt is
     faults: Faults = field(default_factory=Faults)
+    encoding: str | None = None
 
     def read(self, path: Path) -> Iterator[Document]:
         suffix = suffix_of(path)
@@ -49,64 +54,40 @@ class FileReader:
 
     def read_stream(self, raw: Any, name: str, kind: str | None = None) -> Iterator[Document]:
         """`kind` is a value of `FORMATS`. Without it, the first line decides."""
+        file = TextFile(raw, name, self.encoding)
         known = KNOWN_FIELDS if self.column is None else {field_name(self.column)}
-        with open_text(raw, name) as file:
-            start = file.read(PIECE)
-            kind = kind or _guess(start, known)
-            if kind == "text":
-                yield from self._text(start, file, name)
-                return
-            if kind == "json":
-                records = json_records(start, file, name, self.faults)
-            else:
-                records = csv_records(start, file, name, self.faults, known)
-            yield from self.documents(records, f"{name}, line", Path(name).name)
+        header, category = find_header(file.start, known), Path(name).name
+        if kind == "json" or (not kind and _JSON.match(file.start)):
+            return self.documents(json_records(file, self.faults), f"{name}, line", category)
+        if kind == "csv" or (not kind and header.leads):
+            return self.documents(csv_records(file, header, self.faults), f"{name}, line", category)
+        return self._text(file, category)
 
     def documents(
         self, records: Iterable[tuple[int, object]], place: str, category: str
     ) -> Iterator[Document]:
         for number, record in records:
-            try:
+            with self.faults:
                 document = to_document(record, f"{place} {number}", category, self.column)
-            except RdkError as error:
-                self.faults.report(error)
-            else:
                 if document.content:
                     yield document
 
-    def _text(self, start: str, file: TextIO, name: str) -> Iterator[Document]:
-        category = Path(name).name
+    def _text(self, file: TextFile, category: str) -> Iterator[Document]:
         if self.by_line:
-            for number, line in enumerate(lines(start, file, name), 1):
-                if text := self._mended(line, name, number).strip():
-                    yield Document(text, f"{name}, line {number}", category)
-        elif start.strip() or len(start) == PIECE:
-            texts = (self._mended(piece, name, line) for line, piece in pieces(start, file, name))
+            for number, line in enumerate(file.lines(), 1):
+                if text := self._valid(file, line, number).strip():
+                    yield Document(text, f"{file.name}, line {number}", category)
+        elif file.start.strip() or len(file.start) >= PIECE - 1:
+            texts = (self._valid(file, piece, line) for line, piece in file.pieces(*_CUTS))
             for index, (piece, following) in enumerate(pairwise(chain(texts, [None]))):
-                yield Document(piece or "", name, category, index == 0, following is None)
+                yield Document(piece or "", file.name, category, index == 0, following is None)
 
-    def _mended(self, text: str, name: str, first: int) -> str:
-        if is_clean(text):
-            return text
+    def _valid(self, file: TextFile, text: str, first: int) -> str:
+        """Without any lines that have bad bytes."""
+        with suppress(RdkError):
+            return file.checked(text, first)
         kept = []
-        for number, line in enumerate(re.split(r"(?<=\n)", text), first):
-            try:
-                kept.append(mend(line, name, number))
-            except RdkError as error:
-                self.faults.report(error)
+        for number, line in enumerate(lines_of(text), first):
+            with self.faults:
+                kept.append(file.checked(line, number))
         return "".join(kept)
-
-
-def _guess(start: str, known: Iterable[str]) -> str:
-    start = start.lstrip()
-    if re.match(r'(\[\s*)*\{\s*"[^"\n]*"\s*:', start):
-        return "json"
-    first = start.partition("\n")[0]
-    try:
-        if isinstance(json.loads(first), list):
-            return "json"
-    except (ValueError, RecursionError):
-        pass
-    cells = [field_name(cell.strip('"')) for cell in re.split(r"[,;\t]", first)]
-    is_header = len(cells) > 1 and all(len(cell) < 24 for cell in cells) and set(cells) & set(known)
-    return "csv" if is_header else "text"

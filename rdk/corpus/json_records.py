@@ -3,73 +3,84 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import TextIO
+from decimal import Decimal
 
-from rdk.corpus.faults import Faults
-from rdk.corpus.text import MAX_RECORD, PIECE, is_clean, mend, too_long
-from rdk.errors import RdkError
+import ijson
+
+from rdk.corpus.faults import MAX_RECORD, Faults, Unskippable, too_long
+from rdk.corpus.text import TextFile, lines_of
+from rdk.errors import RdkError, first_line
 
 MAX_DEPTH = 100
 
-# An array of records. One that opens with a number, or is a whole line of several, is a record.
-_ARRAY = re.compile(r"\s*\[(?!\s*-?\d)(?!.*\][ \t]*\n\s*[\[{])")
-_WRAPPER = re.compile(r'\s*\{\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[(?=\s*[{"])')
-_BETWEEN_LINES = re.compile(r"[\s\ufeff\x1a]*")
-_BETWEEN_ITEMS = re.compile(r"[\s,]*")
-_decode = json.JSONDecoder().raw_decode
+# How a file opens if its records are not its lines, by how deep they lie in it.
+_OPENINGS = {
+    2: r'\s*\{\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[\s*[{"]',
+    # An array that opens with a number, or is a whole line of several, is itself a record.
+    1: r"\s*\[(?!\s*-?\d)(?!.*\][ \t]*\n\s*[\[{])",
+    0: r"\s*[\[{](.*[,\[{])?[ \t]*\n(?![\[{])",  # indented
+}
+# What ijson refuses and real files have: NaN, half a character, a last comma, and DOS's end mark.
+_MENDS = {
+    r'(":(?<!\\":) ?)(?:NaN|-?Infinity)(?=[,}\n])': r"\1null",
+    r"\\u(?<!\\\\u)(?i:d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)": r"\\ufffd",
+    r",(?=\s*\][\s}]*\Z)": "",
+    r"\x1a": "",
+}
+_decode = json.JSONDecoder().raw_decode  # unlike `json.loads`, it allows more on the line
 
 
-def json_records(
-    start: str, file: TextIO, name: str, faults: Faults
-) -> Iterator[tuple[int, object]]:
-    """Values one after another, however they are laid out in lines, or the items of one array."""
-    opening = _WRAPPER.match(start) or _ARRAY.match(start)
-    between = _BETWEEN_ITEMS if opening else _BETWEEN_LINES
-    text, at = start, opening.end() if opening else 0
-    line, counted, gap = 1, 0, 0  # `line` is the number of the line at the offset `counted`
-    while True:
-        gap -= at
-        at = between.match(text, at).end()  # type: ignore[union-attr]
-        gap += at
-        line += text.count("\n", counted, at)
-        counted = at
-        if opening and text.startswith("]", at):
-            if (text[at + 1 :] + file.read(PIECE)).strip(" \t\n}\x1a"):
-                raise RdkError(f"{name}, line {line}: more follows the array of records")
-            return
-        try:
-            record, end = _decode(text, at)
-        except RecursionError as error:
-            raise _too_deep(name, line) from error
-        except ValueError as error:
-            if len(text) - at + gap > MAX_RECORD:
-                raise too_long(name, line) from error
-            # No JSON token spans lines, so only a fault on the last line can be a record cut off.
-            cut_off = text.find("\n", getattr(error, "pos", at)) < 0
-            if more := cut_off and file.read(min(max(PIECE, len(text) - at), MAX_RECORD // 4)):
-                text, at, counted = text[at:] + more, 0, 0
-                continue
-            if at == len(text) and not opening:
-                return
-            cause = "the array is never closed" if at == len(text) else getattr(error, "msg", error)
-            fault = RdkError(f"{name}, line {line}: not valid JSON: {cause}")
-            if opening:  # there is no telling where the next item begins
-                raise fault from error
-            faults.report(fault)
-            at = text.find("\n", at) + 1 or len(text)
-            continue
+def json_records(file: TextFile, faults: Faults) -> Iterator[tuple[int, object]]:
+    outer = next((n for n, opening in _OPENINGS.items() if re.match(opening, file.start)), None)
+    if outer is not None:
+        yield from _streamed(file, outer)
+        return
+    for line, text in enumerate(file.lines(), 1):
+        with faults:
+            while text := text.lstrip(" \t\n\ufeff\x1a"):
+                try:
+                    record, end = _decode(file.checked(text, line))
+                except json.JSONDecodeError as e:
+                    raise RdkError(f"{file.name}, line {line}: not valid JSON: {e.msg}") from e
+                except RecursionError as error:
+                    raise _too_deep(file, line) from error
+                if text.count("[") + text.count("{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
+                    raise _too_deep(file, line)
+                yield line, record
+                text = text[end:]
 
-        source, at, gap = text[at:end], end, 0
-        if len(source) > MAX_RECORD:
-            raise too_long(name, line)
-        if source.count("[") + source.count("{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
-            raise _too_deep(name, line)
-        try:
-            record = record if is_clean(source) else json.loads(mend(source, name, line))
-        except RdkError as error:
-            faults.report(error)
-        else:
-            yield line, record
+
+def _streamed(file: TextFile, outer: int) -> Iterator[tuple[int, object]]:
+    """No fault can be skipped here: there is no telling where the next record begins."""
+    line = size = depth = 0
+    closed, first = False, 0
+
+    def feed() -> Iterator[bytes]:
+        nonlocal line, size
+        for start, piece in file.pieces(r".*[,\n](?=\s*[^\s\]])"):
+            for flaw, mended in _MENDS.items():
+                piece = re.sub(flaw, mended, piece)
+            for line, text in enumerate(lines_of(piece), start):
+                if (size := size + len(text)) > MAX_RECORD:
+                    raise too_long(f"{file.name}, line {first}")
+                yield file.checked(text, line).encode()
+
+    try:
+        for event, value in ijson.basic_parse(ijson.from_iter(feed()), multiple_values=True):
+            step = event.startswith("start") - event.startswith("end")
+            if closed and step >= 0:
+                raise RdkError(f"{file.name}, line {line}: more follows the array of records")
+            if depth == outer:
+                builder, first, size, closed = ijson.ObjectBuilder(), line, 0, step < 0
+            if (depth := depth + step) > outer + MAX_DEPTH:
+                raise _too_deep(file, line)
+            if min(depth, depth - step) >= outer:
+                builder.event(event, float(value) if isinstance(value, Decimal) else value)
+                if depth == outer:
+                    yield first, builder.value
+    except (ijson.JSONError, UnicodeError) as error:
+        cause = "the array is never closed" if "premature EOF" in str(error) else first_line(error)
+        raise RdkError(f"{file.name}, line {line}: not valid JSON: {cause}") from error
 
 
 def _depth(value: object) -> int:
@@ -80,5 +91,6 @@ def _depth(value: object) -> int:
     return depth
 
 
-def _too_deep(name: str, line: int) -> RdkError:
-    return RdkError(f"{name}, line {line}: a record is nested over the limit of {MAX_DEPTH} levels")
+def _too_deep(file: TextFile, line: int) -> Unskippable:
+    where = f"{file.name}, line {line}"
+    return Unskippable(f"{where}: a record is nested over the limit of {MAX_DEPTH} levels")

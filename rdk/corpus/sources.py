@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Corpus:
     column: str | None = None  # the field with the text, where that is ambiguous
     skip_bad: bool = False  # skip and count bad records, rather than stop at the first
     all_turns: bool = False  # of a conversation, count more than what the assistant says
+    encoding: str | None = None  # of text files, in place of a guess
 
     def __post_init__(self) -> None:
         sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
@@ -46,6 +47,10 @@ class Corpus:
             raise RdkError(f"weights must be positive, not {', '.join(map(str, self.weights))}")
         if self.sources.count(STDIN) > 1:
             raise RdkError("standard input can be only one of the sources")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError) as error:
+            raise RdkError(f"unknown encoding {self.encoding!r}: try cp1250 or gbk") from error
 
 
 Data = Corpus | StrPath | Sequence[StrPath]
@@ -65,16 +70,10 @@ def check_exists(source: str) -> None:
     """Without reading it. Only a name that could be a dataset's must wait to be tried."""
     path = os.path.expanduser(source)
     is_dataset = _DATASET.fullmatch(source) and suffix_of(Path(source)) not in FORMATS
-    here = os.path.exists(path) or os.path.isdir(path.partition(":")[0])
-    if not (
-        source == STDIN
-        or is_dataset
-        or here
-        or any(map(os.path.isfile, glob.iglob(path, recursive=True)))
-    ):
-        raise RdkError(
-            f"{source} {'matches no file' if glob.has_magic(source) else 'does not exist'}"
-        )
+    here = source == STDIN or os.path.exists(path) or os.path.isdir(path.partition(":")[0])
+    if not (here or is_dataset or any(map(os.path.isfile, glob.iglob(path, recursive=True)))):
+        cause = "matches no file" if glob.has_magic(source) else "does not exist"
+        raise RdkError(f"{source} {cause}")
 
 
 class Reader:
@@ -86,7 +85,7 @@ class Reader:
         self.corpus = corpus
         self.names = [str(source) for source in corpus.sources]
         self.faults = Faults(corpus.skip_bad)
-        self._files = FileReader(corpus.column, by_line, self.faults)
+        self._files = FileReader(corpus.column, by_line, self.faults, corpus.encoding)
         self._unread: list[Stream] | None = self._open()
 
     def streams(self) -> list[Stream]:
@@ -102,16 +101,14 @@ class Reader:
         return self._open()
 
     def _open(self) -> list[Stream]:
-        streams = []
-        for name, weight in zip(
-            self.names, self.corpus.weights or [1] * len(self.names), strict=True
-        ):
-            documents = self._read(name)
-            if (first := next(documents, None)) is None:
-                why = f": every record is bad, as {self.faults.first}" if self.faults.count else ""
-                raise RdkError(f"{'standard input' if name == STDIN else name} holds no text{why}")
-            streams.append(Stream(chain([first], documents), weight))
-        return streams
+        return list(map(self._stream, self.names, self.corpus.weights or repeat(1)))
+
+    def _stream(self, name: str, weight: float) -> Stream:
+        documents = self._read(name)
+        if (first := next(documents, None)) is None:
+            why = f": every record is bad, as {self.faults.first}" if self.faults.count else ""
+            raise RdkError(f"{'standard input' if name == STDIN else name} holds no text{why}")
+        return Stream(chain([first], documents), weight)
 
     def _read(self, source: str) -> Iterator[Document]:
         if source == STDIN:

@@ -1,10 +1,14 @@
 """How much of a text a map covers, in all and for each script."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+
+from fontTools.unicodedata import script, script_name
+from tokenizers.decoders import DecodeStream
 
 from rdk.corpus.encoder import Encoder, Excerpt
 
@@ -21,26 +25,26 @@ def coverage(ids: set[int], excerpts: Iterable[Excerpt], encoder: Encoder) -> di
     """Under "all", and then by script, the most frequent first."""
     seen: Counter[str] = Counter()
     kept: Counter[str] = Counter()
-    decode = cache(encoder.tokenizer.decode)
+    backend = getattr(tokenizer := encoder.tokenizer, "backend_tokenizer", None)
     for excerpt in excerpts:
-        # A token may be part of a character, so tokens are held until they spell whole ones.
-        held: tuple[int, ...] = ()
+        stream, held = DecodeStream(), []
         for position, token in enumerate(excerpt.tokens, 1):
-            held += (token,)
-            text = decode(held)
-            if text.endswith("\ufffd") and len(held) < 8 and position < len(excerpt.tokens):
-                continue
-            seen[_script(text)] += len(held)
-            kept[_script(text)] += sum(token in ids for token in held)
-            held = ()
+            held.append(token)
+            # None while the tokens spell only part of a character.
+            text = stream.step(backend, token) if backend else tokenizer.decode(held)
+            if text or position == len(excerpt.tokens):
+                seen[name := _script(text or "")] += len(held)
+                kept[name] += sum(token in ids for token in held)
+                held = []
     rows = [("all", seen.total(), kept.total()), *((s, n, kept[s]) for s, n in seen.most_common())]
     return {name: Coverage(total, 100 * inside / total) for name, total, inside in rows if total}
 
 
+@cache
 def _script(text: str) -> str:
-    for character in text:
-        if unicodedata.category(character)[0] in "LM":
-            words = unicodedata.name(character, "unknown").replace("-", " ").title().split()
-            script = next(word for word in words if word not in ("Fullwidth", "Halfwidth"))
-            return "Han" if script == "Cjk" else script
+    for letter in (c for c in text if unicodedata.category(c)[0] in "LM"):
+        # A sign that scripts share, such as an Arabic vowel, says in its name where it belongs.
+        shared = script(letter) in ("Zyyy", "Zinh")
+        name = unicodedata.name(letter, "Unknown") if shared else script_name(script(letter))
+        return re.split("[ -]", name.removeprefix("HALFWIDTH "))[0].title()
     return OTHER

@@ -3,23 +3,24 @@
 import json
 import re
 import warnings
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from rdk.corpus.text import open_text
+from rdk.corpus.text import TextFile
 from rdk.errors import RdkError, RdkWarning, first_line
 from rdk.files import require_file
 from rdk.maps.checks import checked_ids, integers
 from rdk.tensor_files import as_vector, load_pt
 
-_MAX_TEXT = 1 << 26  # characters: a million ids take 8 million
-_PAIR = ("d2t", "t2d")
+_PAIR, _HEAD = ("d2t", "t2d"), "lm_head.weight"
 _OFFSETS_WOULD_REPEAT = 64  # a real map of this size has two neighbouring ids somewhere
 
 
@@ -35,10 +36,7 @@ def read_map(path: Path, vocab_size: int | None = None, values: str | None = Non
     if values not in (None, "ids", "offsets"):
         raise RdkError(f"a map's values are 'ids' or 'offsets', not {values!r}")
     content = _read_folder(path) if path.is_dir() else _read_file(path)
-    if not isinstance(content, Mapping):
-        found = _bare(content, path, values)
-    else:
-        found = _named(content, path, values)
+    found = (_named if isinstance(content, Mapping) else _bare)(content, path, values)
     if found.vocab_size and vocab_size and found.vocab_size != vocab_size:
         raise RdkError(f"the t2d of {path} has the length {found.vocab_size:,}, not {vocab_size:,}")
     size = vocab_size or found.vocab_size
@@ -68,9 +66,9 @@ def _bare(content: object, path: Path, values: str | None) -> TokenMap:
     return TokenMap(_from_offsets(vector) if values == "offsets" else vector)
 
 
-def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> TokenMap:
+def _named(tensors: Any, path: Path, values: str | None) -> TokenMap:
     by_name = {str(key).rpartition(".")[2]: value for key, value in tensors.items()}
-    head = tensors.get("lm_head.weight")
+    head = tensors.get(_HEAD)
     rows = len(head) if isinstance(head, Tensor) else None
     if not any(name in by_name for name in _PAIR):
         if rows:
@@ -93,12 +91,8 @@ def _named(tensors: Mapping[object, object], path: Path, values: str | None) -> 
     d2t = integers(as_vector(by_name["d2t"], path), path)
     ids = d2t if values == "ids" else _from_offsets(d2t)
     if mask is None:
-        never_repeats = len(d2t) > 1 and (d2t.diff() > 0).all()
-        if (
-            values is None
-            and never_repeats
-            and (len(d2t) >= _OFFSETS_WOULD_REPEAT or path.stem == "d2t")
-        ):
+        telling = len(d2t) >= (2 if path.stem == "d2t" else _OFFSETS_WOULD_REPEAT)
+        if values is None and telling and (d2t.diff() > 0).all():
             raise _ambiguous(path)
         return TokenMap(ids, None, rows)
     if not torch.equal(ids.sort().values, kept := mask.nonzero()[:, 0]):
@@ -123,16 +117,9 @@ def _ambiguous(path: Path) -> RdkError:
 
 def _read_folder(folder: Path) -> object:
     for pattern in ("d2t.npy", "t2d.npy", "*.safetensors", "pytorch_model*.bin", "*.gguf"):
-        parts = [_read_file(file) for file in sorted(folder.glob(pattern))]
-        if len(parts) == 1:
-            return parts[0]
-        if parts:
-            return {
-                key: value
-                for part in parts
-                if isinstance(part, Mapping)
-                for key, value in part.items()
-            }
+        if parts := [_read_file(file) for file in sorted(folder.glob(pattern))]:
+            shards = [part for part in parts if isinstance(part, dict)]
+            return ChainMap(*shards) if len(parts) > 1 else parts[0]
     raise RdkError(f"{folder} holds neither d2t.npy nor a checkpoint: name the map's file")
 
 
@@ -164,9 +151,7 @@ def is_torch_file(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(4).startswith(
-            (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
-        )
+        return bool(re.match(b"PK\3\4|\x80[\2-\5]", file.read(4)))  # a zip file, or a pickle
 
 
 def _read_npy(path: Path) -> object:
@@ -186,10 +171,8 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
     with safe_open(path, "pt") as file:
         names = list(file.keys())
         tensors = {name: file.get_tensor(name) for name in names if name.endswith(_PAIR)}
-        if "lm_head.weight" in names:
-            tensors["lm_head.weight"] = torch.empty(
-                file.get_slice("lm_head.weight").get_shape()[0], 0
-            )
+        if _HEAD in names:
+            tensors[_HEAD] = torch.empty(file.get_slice(_HEAD).get_shape()[0], 0)
     return tensors
 
 
@@ -203,10 +186,10 @@ def _read_gguf(path: Path) -> list[int]:
 
 
 def _read_text(path: Path) -> object:
-    with path.open("rb") as raw, open_text(raw, str(path)) as file:
-        text = file.read(_MAX_TEXT + 1).strip().rstrip("\x1a")
-    if len(text) > _MAX_TEXT:
-        raise RdkError(f"{path} is over the limit of {_MAX_TEXT:,} characters for a token map")
+    with path.open("rb") as raw:
+        # With no place to cut it, the file is one piece, or is over the limit for one.
+        ((_, text),) = TextFile(raw, str(path)).pieces()
+    text = text.strip().rstrip("\x1a")
     if text.startswith(("[", "{")):
         return json.loads(text)
     ids: list[int] = []

@@ -13,24 +13,11 @@ import pytest
 import zstandard
 from pyarrow import parquet
 
-from rdk import Corpus, RdkError, RdkWarning
-from rdk.corpus import json_records, text
-from rdk.corpus.sources import Reader
+from rdk import RdkError, RdkWarning
+from rdk.corpus import faults, text
+from tests.support.reading import read, saved
 
 TEXTS = ['Zażółć "gęślą", jaźń; 你好', "two\nlines\twith a tab", "[not] {json} \\ \u2028 🙂", "1,5"]
-
-
-def read(source, **options):
-    by_line = options.pop("by_line", False)
-    reader = Reader(Corpus([source], **options), by_line=by_line)
-    contents = [document.content for document in reader.streams()[0].documents]
-    reader.faults.warn()
-    return contents
-
-
-def saved(folder, name, content):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / name
 
 
 def as_jsonl(texts, key="text"):
@@ -52,6 +39,7 @@ LAYOUTS = {
     "blank.jsonl": lambda texts: "\n" + as_jsonl(texts).replace("}\n", "}\n\n \n"),
     "no-extension": as_jsonl,
     "array.json": lambda texts: json.dumps([{"text": t} for t in texts], indent=2),
+    "comma.json": lambda texts: json.dumps(texts)[:-1] + ",\n]",
     "strings.json": json.dumps,
     "wrapped.json": lambda texts: json.dumps({"data": [{"content": t} for t in texts]}),
     "a.csv": as_csv,
@@ -83,8 +71,7 @@ def test_as_people_save_them(tmp_path, name):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_texts_survive_any_layout_and_block_size(tmp_path, monkeypatch, seed):
     draw = random.Random(seed)
-    monkeypatch.setattr(json_records, "PIECE", draw.choice([1, 7, 500]))
-    monkeypatch.setattr("rdk.corpus.file_reader.PIECE", draw.choice([40, 100, 5000]))
+    monkeypatch.setattr(text, "PIECE", draw.choice([128, 500, 5000]))
     texts = [
         "x" + "".join(draw.choices("ab ,;|\t\n\"'\\[]{}:é中🙂", k=draw.randrange(200)))
         for _ in range(12)
@@ -98,18 +85,28 @@ def test_random_texts_survive_any_layout_and_block_size(tmp_path, monkeypatch, s
     )
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 @pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path, seed):
+    """No format but the compressed ones can notice every flipped byte, but one stays local."""
     draw = random.Random(seed)
-    name = draw.choice(list(LAYOUTS))
-    content = bytearray(draw.choice(ENCODINGS)(LAYOUTS[name](TEXTS * 3)))
-    for _ in range(3):
-        content[draw.randrange(len(content))] = draw.randrange(256)
+    name, encode = draw.choice(list(LAYOUTS)), draw.choice(ENCODINGS[:-1])
+    texts = [f"{number} {text}" for number, text in enumerate(TEXTS * 5)]
+    content = bytearray(encode(LAYOUTS[name](texts)))
+    cut, place = seed % 2, draw.randrange(len(content) // 4, len(content))
+    content[place:] = b"" if cut else bytes([draw.randrange(256)]) + content[place + 1 :]
     try:
-        assert read(saved(tmp_path, name, bytes(content[: draw.randrange(1, 2 * len(content))])))
+        found = read(saved(tmp_path, name, bytes(content)))
     except RdkError as error:
         assert name in str(error)
+        return
+    if content.startswith(b"\x1f\x8b"):
+        assert found == texts
+    elif cut:
+        assert found and found[:-1] == texts[: len(found) - 1]
+        assert texts[len(found) - 1].startswith(found[-1])
+    else:  # a damaged line ending joins two records
+        assert len(set(texts) - set(found)) <= 2 and len(set(found) - set(texts)) <= 1
 
 
 def test_parquet_folders_patterns_datasets_and_standard_input(tmp_path, monkeypatch):
@@ -154,15 +151,6 @@ def test_plain_text_is_one_text_or_a_prompt_on_each_line(tmp_path):
     file = saved(tmp_path, "a.txt", '{"looks": "like JSON"}\r\n\r\nsecond\r\n')
     assert read(file) == ['{"looks": "like JSON"}\n\nsecond\n']
     assert read(file, by_line=True) == ['{"looks": "like JSON"}', "second"]
-
-
-def test_windows_1252_is_read_with_a_warning_and_other_encodings_are_refused(tmp_path):
-    with pytest.warns(RdkWarning, match="Windows-1252"):
-        assert read(saved(tmp_path, "a.csv", "text\ncafé “été”\n".encode("cp1252"))) == [
-            "café “été”"
-        ]
-    with pytest.raises(RdkError, match="line 2: not valid UTF-8"):
-        read(saved(tmp_path, "a.txt", "ok\nПривет, мир\n".encode("cp1251")))
 
 
 def test_an_ambiguous_column_lists_the_choices(tmp_path):
@@ -217,9 +205,12 @@ def test_a_bad_record_is_named_or_skipped_and_counted(tmp_path, name, content, c
             b'{"text": "a", "x": ' + b"[" * 101 + b"]" * 101 + b"}",
             "nested over the limit",
         ),
+        ("a.json", b"[" * 100_000, "nested over the limit"),
+        ("a.json", b'{"train": ["a"], "test": ["b"]}', "more follows the array"),
+        ("a.json", b'[\n"a",\n"b" "c"]', "line 3: not valid JSON"),
         ("a.jsonl", b'{"x": ' + b"[" * 100_000, "nested over the limit"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_whole_files_that_are_refused(tmp_path, name, content, cause):
     with pytest.raises(RdkError, match=cause):
@@ -231,6 +222,7 @@ def test_whole_files_that_are_refused(tmp_path, name, content, cause):
     [
         ("a.jsonl", b'{"text": "', b"a"),
         ("a.jsonl", b"", b" "),
+        ("a.json", b'["', b"a,"),
         ("a.csv", b"text\n", b"a"),
         ("a.txt", b"", b"a"),
     ],
@@ -238,8 +230,17 @@ def test_whole_files_that_are_refused(tmp_path, name, content, cause):
 def test_an_endless_record_is_refused_long_before_its_end(tmp_path, name, start, filler):
     """64 GiB, and damaged at the very end: reading that far would give another error."""
     frames = zstandard.compress(start) + zstandard.compress(filler * (1 << 24)) * 4096 + b"junk"
-    with pytest.raises(RdkError, match=f"over the limit of {text.MAX_RECORD:,} characters"):
+    with pytest.raises(RdkError, match=f"over the limit of {faults.MAX_RECORD:,} characters"):
         read(saved(tmp_path, name + ".zst", frames), skip_bad=True)
+
+
+def test_json_as_python_and_jq_write_it(tmp_path):
+    records = [{"text": 'a": NaN,', "x": float("nan")}, {"text": "\ud83d🙂\udc00", "id": 10**30}]
+    for indent in (None, 2):
+        file = saved(tmp_path, "a.json", json.dumps(records, indent=indent))
+        assert read(file) == ['a": NaN,', "\ufffd🙂\ufffd"]
+        in_a_row = "".join(json.dumps({"text": t}, indent=indent) for t in TEXTS)
+        assert read(saved(tmp_path, "a.json", in_a_row)) == TEXTS
 
 
 def test_a_missing_file_is_not_taken_for_a_dataset():

@@ -103,6 +103,14 @@ def test_coverage_by_script(tiny, tmp_path):
     }
 
 
+def test_scripts_keep_their_names(tiny, tmp_path):
+    letters = {"ー": "Katakana", "の": "Hiragana", "한": "Hangul", "َ": "Arabic", "ᐊ": "Canadian"}
+    (tmp_path / "data.json").write_text(json.dumps([*letters, "12", "\ufffd"]))
+    torch.save([1, 2], tmp_path / "map.pt")
+    found = rdk.check(tmp_path / "map.pt", tiny.target, data=tmp_path / "data.json").coverage
+    assert set(found) == {"all", "no letters", *letters.values()}
+
+
 def test_the_published_variance_map_lacks_llamas_stop_tokens(outside_data, tmp_path):
     config = {
         "model_type": "llama",
