@@ -19,8 +19,8 @@ import typer
 import rdk
 from experiments.common import record
 from experiments.head_speed import CANDIDATES, HOT
+from rdk.drafters.kinds import TreeShape
 from rdk.drafters.pair import load_pair
-from rdk.drafters.shape import TreeShape
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
 from rdk.heads.sketch.tune import hot_order
 from rdk.models.placement import LoadOptions

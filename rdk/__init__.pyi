@@ -1,4 +1,4 @@
-from .commands.ablate import ablate as ablate
+from .commands.bench import ablate as ablate
 from .commands.bench import bench as bench
 from .commands.build import build as build
 from .commands.build_from_engine import build_from_record as build_from_record
@@ -14,7 +14,7 @@ from .commands.map import write_map as write_map
 from .commands.merge import merge as merge
 from .commands.probs import write_probs as write_probs
 from .corpus.sources import Corpus as Corpus
-from .drafters.shape import TreeShape as TreeShape
+from .drafters.kinds import TreeShape as TreeShape
 from .errors import RdkError as RdkError
 from .errors import RdkWarning as RdkWarning
 from .evaluate.report import write_report as write_report

@@ -12,7 +12,7 @@ from rdk.printing import printable
 from rdk.serving.engine import launcher_of
 from rdk.sglang.flags import FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
-from rdk_cli.comparison import present
+from rdk_cli.compare import present
 from rdk_cli.console import begin, err, print_json, say, warn
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -37,7 +37,7 @@ def command(
         Option(
             metavar="DIR",
             help="Run no map, this bundle's maps, those with probabilities, and its sketch.",
-            callback=o.each(rdk.open_bundle),
+            callback=o.a_bundle,
         ),
     ] = None,
     result_filename: Annotated[Path | None, Option(help="Append each result as JSON.")] = None,

@@ -1,6 +1,7 @@
 """`rdk build`."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +13,11 @@ from rdk.serving.engine import LAUNCHERS
 from rdk.store.manifest import RECORD
 from rdk_cli import options as o
 from rdk_cli.console import showing_progress
-from rdk_cli.summary import summarise
+from rdk_cli.show import summarise
 
-_ENGINE, _ENGINES = "Fitting from SGLang", ["transformers", *LAUNCHERS]
+_ENGINES = ["transformers", *LAUNCHERS]
+_ASKS = "sglang records while it answers the built-in prompts, or those in --data."
+_engine = partial(Option, rich_help_panel="Fitting from SGLang")
 
 
 def command(
@@ -43,26 +46,12 @@ def command(
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
     from_record: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR",
-            help="Fit on what --speculative-rdk-record gathered.",
-            rich_help_panel=_ENGINE,
-        ),
+        Path | None, _engine(metavar="DIR", help="Fit on what --speculative-rdk-record gathered.")
     ] = None,
     engine: Annotated[
-        str,
-        Option(
-            metavar="|".join(_ENGINES),
-            callback=o.among(_ENGINES, "engine"),
-            help="sglang records while it answers the built-in prompts, or those in --data.",
-            rich_help_panel=_ENGINE,
-        ),
+        str, _engine(metavar="|".join(_ENGINES), help=_ASKS, callback=o.among(_ENGINES, "engine"))
     ] = "transformers",
-    server_args: Annotated[
-        str,
-        Option(metavar="FLAGS", help="More flags for SGLang, in quotes.", rich_help_panel=_ENGINE),
-    ] = "",
+    server_args: Annotated[str, _engine(metavar="FLAGS", help="More for SGLang, in quotes.")] = "",
 ) -> None:
     """Build token maps, weaker-drafter probabilities and, with --draft, the sketch head.
 

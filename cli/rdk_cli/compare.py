@@ -3,15 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 import rdk
 from rdk.corpus.sources import check_exists
 from rdk.heads.registry import NAMES, check_name
 from rdk.maps import RANKINGS
 from rdk_cli import options as o
-from rdk_cli.comparison import present
-from rdk_cli.console import showing_progress
+from rdk_cli.console import print_json, say, show_table, showing_progress
 
 _PROMPTS = f"{o.SOURCE_HELP} Plain text has a prompt on each line."
 _a_source, _limit, _by = o.each(check_exists), o.counting("--limit"), o.among(RANKINGS, "ranking")
@@ -23,6 +22,7 @@ def _many(metavar: str, text: str, usual: str, check: o.Check, *names: str) -> A
 
 
 def command(
+    context: Context,
     bundle: o.BundleIn,
     prompts: Annotated[list[str] | None, _many("SOURCE", _PROMPTS, "built in", _a_source)] = None,
     limit: Annotated[int | None, Option(help="Use a sample of this many.", callback=_limit)] = None,
@@ -49,7 +49,7 @@ def command(
     skip_bad: o.SkipBad = False,
 ) -> None:
     """Compare heads and map sizes on your prompts, and recommend one."""
-    sampling = rdk.Sampling(temperature, top_p, top_k)
+    decoding = o.decoding(context.params)
     with showing_progress(f"Loading the models of {bundle}") as progress:
         comparison = rdk.compare(
             bundle,
@@ -61,13 +61,30 @@ def command(
             by=by or [],
             probs=probs,
             decode=decode,
-            tree=tree,
-            sampling=sampling,
-            max_new_tokens=max_new_tokens,
-            seed=seed,
-            device=device,
-            dtype=dtype,
-            trust_remote_code=trust_remote_code,
             progress=progress,
+            **decoding,
         )
     present(comparison, as_json, report)
+
+
+def present(comparison: "rdk.Comparison", as_json: bool, report: Path | None) -> None:
+    from rdk.evaluate import columns
+
+    if as_json:
+        print_json(comparison.to_json())
+    else:
+        settings, few = comparison.settings, len(comparison.results[0].categories) < 6
+        say(f"{settings['target']}: {settings['prompts']} prompts ({settings['source']})")
+        show_table(*columns.main_table(comparison))
+        header, rows = columns.category_table(comparison, intervals=few)
+        if rows and len(header) > 2:
+            show_table(header, rows)
+        header, rows = columns.missed_table(comparison, most=6)
+        if rows:
+            show_table(header, rows, left=(0, 1))
+        say(columns.explanation(comparison))
+        say(comparison.advice)
+    if report:
+        rdk.write_report(comparison, report)
+        if not as_json:
+            say(f"Report: {report}")

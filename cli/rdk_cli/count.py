@@ -8,7 +8,7 @@ import rdk
 from rdk.arguments import check_tokens
 from rdk_cli import options as o
 from rdk_cli.console import showing_progress
-from rdk_cli.summary import summarise
+from rdk_cli.show import summarise
 
 
 def command(

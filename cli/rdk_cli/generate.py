@@ -4,7 +4,7 @@ import sys
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import rdk
 from rdk.heads.registry import NAMES, check_name
@@ -16,6 +16,7 @@ _COLD = "bold magenta"
 
 
 def command(
+    context: Context,
     bundle: o.BundleIn,
     prompt: Annotated[str, Argument(metavar="PROMPT", help="What to ask; - reads standard input.")],
     head: Annotated[
@@ -39,21 +40,10 @@ def command(
         if not as_json:
             out.print(printable(text), style=_COLD if cold else None, end="")
 
-    sampling = rdk.Sampling(temperature, top_p, top_k)
+    decoding = o.decoding(context.params)
     begin(f"Loading the models of {bundle}")
-    result = rdk.generate(
-        bundle,
-        sys.stdin.read() if prompt == "-" else prompt,
-        head=head,
-        tree=tree,
-        sampling=sampling,
-        max_new_tokens=max_new_tokens,
-        seed=seed,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-        on_text=stream,
-    )
+    text = sys.stdin.read() if prompt == "-" else prompt
+    result = rdk.generate(bundle, text, head=head, on_text=stream, **decoding)
     if as_json:
         print_json(asdict(result))
         return

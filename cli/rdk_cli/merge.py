@@ -8,33 +8,23 @@ from typer import Argument, Option
 import rdk
 from rdk_cli import options as o
 from rdk_cli.console import begin
-from rdk_cli.summary import summarise
+from rdk_cli.show import summarise
 
 
 def command(
     bundles: Annotated[
-        list[Path],
-        Argument(
-            metavar="DIR...", help="Bundles of one tokenizer.", callback=o.each(rdk.open_bundle)
-        ),
+        list[Path], Argument(metavar="DIR...", help="Bundles.", callback=o.a_bundle)
     ],
     out: o.BundleOut,
     size: Annotated[
-        str | None,
-        Option(
-            metavar="K|P%",
-            help="Ids in each map.",
-            show_default="the first bundle's",
-            callback=o.a_size,
-        ),
+        str | None, Option(metavar="K|P%", help="Ids in each map.", callback=o.a_size)
     ] = None,
     device: o.Device = None,
     trust_remote_code: o.Trust = False,
 ) -> None:
-    """Add the statistics of separate runs."""
+    """Add the statistics of separate runs. Unless told, maps have the first bundle's size."""
     if len(bundles) < 2:
         raise rdk.RdkError("merging needs at least two bundles")
     begin(f"Merging into {out}")
-    summarise(
-        rdk.merge(bundles, out, size=size, device=device, trust_remote_code=trust_remote_code)
-    )
+    merged = rdk.merge(bundles, out, size=size, device=device, trust_remote_code=trust_remote_code)
+    summarise(merged)

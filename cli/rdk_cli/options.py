@@ -65,12 +65,9 @@ def _a_report(path: Path) -> None:
 
 MODEL_HELP = "The target: a hub name or a folder."
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, callback=each(check_model))]
-BundleIn = Annotated[
-    Path, Argument(metavar="DIR", help="A bundle.", callback=each(rdk.open_bundle))
-]
-BundleOut = Annotated[
-    Path, Option(metavar="DIR", help="The bundle to write.", callback=each(check_replaceable))
-]
+a_bundle, _replaceable = each(rdk.open_bundle), each(check_replaceable)
+BundleIn = Annotated[Path, Argument(metavar="DIR", help="A bundle.", callback=a_bundle)]
+BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[
@@ -117,9 +114,7 @@ Dtype = Annotated[
         callback=among(DTYPES, "dtype"),
     ),
 ]
-Trust = Annotated[
-    bool, Option("--trust-remote-code", help="Let a model run Python code of its own.")
-]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model run code of its own.")]
 
 _DATA = "Reading data"
 SOURCE_HELP = (
@@ -148,25 +143,20 @@ AllTurns = Annotated[
     ),
 ]
 
-_DECODING = "Decoding"
-Temperature = Annotated[float, Option(help="0 is greedy.", rich_help_panel=_DECODING)]
-TopP = Annotated[
-    float, Option(help="Sample from this much of the mass.", rich_help_panel=_DECODING)
-]
-TopK = Annotated[
-    int | None, Option(help="Sample from this many tokens.", rich_help_panel=_DECODING)
-]
+_decoding = partial(Option, rich_help_panel="Decoding")
+Temperature = Annotated[float, _decoding(help="0 is greedy.")]
+TopP = Annotated[float, _decoding(help="Sample from this much of the mass.")]
+TopK = Annotated[int | None, _decoding(help="Sample from this many tokens.")]
 _a_seed = each(partial(within, -(2**62), 2**62, "--seed"))
-Seed = Annotated[int, Option(help="For sampling.", rich_help_panel=_DECODING, callback=_a_seed)]
+Seed = Annotated[int, _decoding(help="For sampling.", callback=_a_seed)]
 NewTokens = Annotated[int, Option(callback=counting("--max-new-tokens"))]
 Tree = Annotated[
     str | None,
-    Option(
+    _decoding(
         metavar="STEPS/TOPK/TOKENS",
         help="The draft's shape. Top-k 1 is a chain.",
         show_default="5/8/64; 3/1/4 for a small LM",
         callback=each(lambda shape: rdk.TreeShape.parse(shape, "")),
-        rich_help_panel=_DECODING,
     ),
 ]
 
@@ -178,3 +168,10 @@ Values = Annotated[
         callback=among(("ids", "offsets"), "kind of values"),
     ),
 ]
+
+
+def decoding(given: dict[str, Any]) -> dict[str, Any]:
+    """From a command's options, the arguments that `rdk.generate` and `rdk.compare` share."""
+    same = ("tree", "max_new_tokens", "seed", "device", "dtype", "trust_remote_code")
+    sampling = rdk.Sampling(given["temperature"], given["top_p"], given["top_k"])
+    return {"sampling": sampling, **{name: given[name] for name in same}}

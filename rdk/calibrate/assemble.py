@@ -34,10 +34,8 @@ def assemble(
     heads: dict[str, Head] = {"full": FullHead(output)}
     sketch = None
     if output.token_ids is None:
-        maps = {
-            by: torch.tensor(select(fit, vocabulary, by, about.settings.size))
-            for by in rankings(fit)
-        }
+        size = about.settings.size
+        maps = {by: torch.tensor(select(fit, vocabulary, by, size)) for by in rankings(fit)}
         heads |= {by: PrunedHead(output, hot) for by, hot in maps.items()}
         if len(fit.tops):
             covariances = token_covariances(fit.tops["ids"], fit.tops["probs"], vocabulary.size)

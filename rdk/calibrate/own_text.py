@@ -1,7 +1,5 @@
 """Calibration with no data: the target answers the built-in, model-written prompts."""
 
-from dataclasses import dataclass
-
 import torch
 
 from rdk.batching import batches
@@ -21,14 +19,6 @@ SAMPLING = Sampling(temperature=0.9)
 _SHORTEST, _LONGEST = 48, 512  # the range of the limit on an answer's length
 
 
-@dataclass(frozen=True)
-class PromptBatch:
-    """Prompts to answer together."""
-
-    prompts: list[Window]  # with no tokens yet
-    length: int
-
-
 def default_tokens(device: torch.device) -> int:
     return 20_000 if device.type == "cpu" else 400_000
 
@@ -41,23 +31,23 @@ def share_out(tokens: int, prompts: int, context: int) -> tuple[int, int]:
 
 def pass_over_own_text(
     pair: Pair, tokens: int, tally: Tally
-) -> ResumablePass[PromptBatch, Calibration]:
+) -> ResumablePass[list[Window], Calibration]:
     target, vocabulary = pair.target, pair.target.source.vocabulary
-    plan = _plan(target, tokens)
+    plan, length = _plan(target, tokens)
 
-    def add(so_far: Calibration, number: int, batch: PromptBatch) -> Calibration:
+    def add(so_far: Calibration, number: int, batch: list[Window]) -> Calibration:
         generator = torch.Generator().manual_seed(number)
         answers = generate(
             target,
-            [prompt.ids for prompt in batch.prompts],
-            max_new_tokens=batch.length,
+            [prompt.ids for prompt in batch],
+            max_new_tokens=length,
             stop_ids=vocabulary.stop_ids,
             choose=lambda logits: SAMPLING.draw(logits, generator),
             on_step=tally.add,
         )
         passages = [
             (Window(torch.cat([prompt.ids, answer[:-1]]), answer, prompt.held_out), states)
-            for prompt, (answer, states) in zip(batch.prompts, answers, strict=True)
+            for prompt, (answer, states) in zip(batch, answers, strict=True)
         ]
         generator.manual_seed(len(plan) + number)
         for some in batches(passages, lambda p: len(p[0].ids), batch_tokens(target.device)):
@@ -65,18 +55,18 @@ def pass_over_own_text(
         return so_far
 
     return ResumablePass(
-        key=(pair.digest(), vocabulary.stop_ids, plan[0].length),
+        key=(pair.digest(), vocabulary.stop_ids, length),
         units=lambda: plan,
-        content=lambda batch: content_of(batch.prompts),
+        content=content_of,
         add=add,
-        size=lambda batch: len(batch.prompts) * batch.length,
+        size=lambda batch: len(batch) * length,
         empty=Calibration.empty(vocabulary.size),
         tally=tally,
     )
 
 
-def _plan(target: CausalLM, tokens: int) -> list[PromptBatch]:
-    """Work for up to about `tokens` tokens: answers may stop early."""
+def _plan(target: CausalLM, tokens: int) -> tuple[list[list[Window]], int]:
+    """Batches of prompts and an answer's length, for about `tokens` tokens if none stops early."""
     documents = builtin_prompts()
     count, length = share_out(tokens, len(documents), target.context)
     asked = [torch.tensor(target.source.encoder.prompt(doc)) for doc in documents[:count]]
@@ -84,4 +74,4 @@ def _plan(target: CausalLM, tokens: int) -> list[PromptBatch]:
     prompts = [Window(ids[-room:], nothing, is_held_out(i)) for i, ids in enumerate(asked)]
     chosen = sorted((prompts[i % len(prompts)] for i in range(count)), key=lambda p: len(p.ids))
     groups = batches(chosen, lambda prompt: len(prompt.ids) + length, cache_tokens(target))
-    return [PromptBatch(group, length) for group in groups]
+    return list(groups), length

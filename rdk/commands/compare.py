@@ -9,7 +9,7 @@ import torch
 
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.decode.decoder import Decoder
-from rdk.drafters.shape import TreeShape
+from rdk.drafters.kinds import TreeShape
 from rdk.errors import RdkWarning
 from rdk.evaluate.advice import CycleModel, advise
 from rdk.evaluate.prompts import choose_documents, encode_prompts

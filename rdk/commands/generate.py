@@ -8,7 +8,7 @@ import torch
 
 from rdk.corpus.documents import Document
 from rdk.decode.decoder import Decoder, Step
-from rdk.drafters.shape import TreeShape
+from rdk.drafters.kinds import TreeShape
 from rdk.files import StrPath
 from rdk.heads.registry import head_class
 from rdk.models.placement import LoadOptions

@@ -38,7 +38,7 @@ def merge(
     _check(parts, out)
     with_head = [(part, sketch_of(part)) for part in parts if part.about.sketch]
     for one, other in combinations(with_head, 2):
-        _check_same_drafter(*one, *other)
+        _check_drafters(*one, *other)
     abouts = [part.about for part in parts]
     leader, vocabulary = (with_head[0][0] if with_head else parts[0]).about, abouts[0].vocabulary
     tokens, skipped = (sum(getattr(a.data, name) for a in abouts) for name in ("tokens", "skipped"))
@@ -75,9 +75,7 @@ def _check(parts: Sequence[Bundle], out: StrPath) -> None:
         warnings.warn(f"merging statistics of {' and '.join(targets)}", RdkWarning, stacklevel=3)
 
 
-def _check_same_drafter(
-    one: Bundle, its: StoredSketch, other: Bundle, others: StoredSketch
-) -> None:
+def _check_drafters(one: Bundle, its: StoredSketch, other: Bundle, others: StoredSketch) -> None:
     ours, theirs = one.about, other.about
     if (
         ours.models.algorithm != theirs.models.algorithm

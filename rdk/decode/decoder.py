@@ -1,18 +1,17 @@
 """Commit: the loop that alternates drafting and verifying."""
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from rdk.decode.propose import Proposer, TreeProposer
-from rdk.decode.verify import Target, Verifier
+from rdk.decode.propose import TreeProposer
+from rdk.decode.verify import Replay, Target
 from rdk.drafters.drafter import Drafter
-from rdk.drafters.kinds import SMALL, kind_named
+from rdk.drafters.kinds import SMALL, TreeShape, kind_named
 from rdk.drafters.pair import Pair, load_pair
-from rdk.drafters.shape import TreeShape
 from rdk.drafters.small import SmallDrafter
 from rdk.errors import RdkError, RdkWarning
 from rdk.heads.head import Head
@@ -30,23 +29,6 @@ from rdk.store.origin import Origin
 class Step:
     tokens: list[int]
     accepted: int  # how many of them, from the first, were drafted
-
-
-def speculate(
-    proposer: Proposer, verifier: Verifier, prompt: Tensor, room: int, stop_ids: Collection[int]
-) -> Iterator[Step]:
-    """The target's first token, and then a step for each cycle, up to `room` tokens in all."""
-    verified, unread = verifier.start(prompt), prompt.tolist()
-    while True:
-        tokens = verified.tokens[:room]
-        stop = next((i + 1 for i, token in enumerate(tokens) if token in stop_ids), None)
-        tokens = tokens[:stop]
-        yield Step(tokens, min(len(verified.tokens) - 1, len(tokens)))
-        room -= len(tokens)
-        if stop or not room:
-            return
-        draft = proposer.propose(prompt.new_tensor(unread + tokens), verified.features)
-        verified, unread = verifier.verify(draft), []
 
 
 @dataclass(frozen=True)
@@ -94,18 +76,24 @@ class Decoder:
         return self.target.source.vocabulary.stop_ids
 
     def decode(
-        self,
-        head: Head,
-        prompt: Tensor,
-        tokens: int,
-        seed: int = 0,
-        verifier: Verifier | None = None,
+        self, head: Head, prompt: Tensor, tokens: int, seed: int = 0, known: Replay | None = None
     ) -> Iterator[Step]:
+        """The target's first token, and then a step for each cycle, up to `tokens` in all."""
         self.check_room(len(prompt), tokens)
         generator = torch.Generator().manual_seed(seed)
         proposer = TreeProposer(self.drafter, head, self.shape, self.sampling, generator)
-        verifier = verifier or Target(self.target, self.sampling, generator)
-        return speculate(proposer, verifier, prompt.to(self.target.device), tokens, self.stop_ids)
+        verifier = known or Target(self.target, self.sampling, generator)
+        prompt = prompt.to(self.target.device)
+        verified, unread = verifier.start(prompt), prompt.tolist()
+        while True:
+            new = verified.tokens[:tokens]
+            stop = next((i + 1 for i, token in enumerate(new) if token in self.stop_ids), None)
+            new = new[:stop]
+            yield Step(new, min(len(verified.tokens) - 1, len(new)))
+            if stop or not (tokens := tokens - len(new)):
+                return
+            draft = proposer.propose(prompt.new_tensor(unread + new), verified.features)
+            verified, unread = verifier.verify(draft), []
 
     def room(self, *, verifying: bool = True) -> int:
         """The most tokens that a prompt and its answer can have."""

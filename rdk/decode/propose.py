@@ -1,7 +1,6 @@
 """Draft: grow a tree of guesses with the drafter and a head."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from rdk.decode.kv_cache import KVCache
 from rdk.decode.tree import Tree, build_tree
 from rdk.drafters.drafter import Drafter
-from rdk.drafters.shape import TreeShape
+from rdk.drafters.kinds import TreeShape
 from rdk.heads.head import Head
 from rdk.sampling import Sampling, draw
 
@@ -18,11 +17,6 @@ from rdk.sampling import Sampling, draw
 class Draft:
     tree: Tree  # a batch of one
     sampled_from: Tensor | None  # [steps, V], for a chain that was sampled
-
-
-class Proposer(Protocol):
-    def propose(self, tokens: Tensor, features: Tensor) -> Draft:
-        """Read the newly verified tokens, and the target's features before each but a first."""
 
 
 class TreeProposer:
@@ -42,6 +36,7 @@ class TreeProposer:
         self._kv = KVCache(drafter.output.dtype, drafter.output.device)
 
     def propose(self, tokens: Tensor, features: Tensor) -> Draft:
+        """Read the newly verified tokens, and the target's features before each but a first."""
         kv, topk, device = self._kv, self._shape.topk, tokens.device
         ids = tokens[-len(features) :]
         read = self._drafter.step(ids[None], features[None], *kv.append(len(ids)), kv.cache)

@@ -14,7 +14,6 @@ class Tree:
     tokens: Tensor  # [B, N]
     positions: Tensor  # [B, N], in the sequence
     mask: Tensor  # bool [B, N, N]: a node sees itself and its ancestors, besides the context
-    retrieve_index: Tensor  # [B, N]: a node's row in the flattened batch
     next_token: Tensor  # [B, N]: its first child, or -1
     next_sibling: Tensor  # [B, N], or -1
 
@@ -52,7 +51,6 @@ def build_tree(
         tokens=torch.cat([roots[:, None], torch.cat(list(tokens), 1).gather(1, kept)], 1),
         positions=lengths[:, None] + mask.sum(2) - 1,
         mask=mask,
-        retrieve_index=torch.arange(batch * size, device=device).view(batch, size),
         next_token=_first(is_child.mT),
         next_sibling=_first(later_sibling),
     )

@@ -1,8 +1,7 @@
 """Verify: the target decides which guesses stand. No draft can change what it outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,16 +13,9 @@ from rdk.models.causal import CausalLM
 from rdk.sampling import Sampling, draw
 
 
-@dataclass(frozen=True)
-class Verified:
+class Verified(NamedTuple):
     tokens: list[int]  # the accepted guesses, then one token of the target's own
     features: Tensor  # the target's, at each token that it read to get there
-
-
-class Verifier(Protocol):
-    def start(self, prompt: Tensor) -> Verified: ...
-
-    def verify(self, draft: Draft) -> Verified: ...
 
 
 class Target:

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from rdk.evaluate.intervals import Estimate
-from rdk.evaluate.results import Comparison, Row
-from rdk.evaluate.score import RECALL_AT
+from rdk.evaluate.results import RECALL_AT, Comparison, Row
 from rdk.printing import printable
 
 Table = tuple[list[str], list[list[str]]]  # the header and the rows

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 RESAMPLES = 2000
 
+Sums = dict[str, NDArray[np.float64]]  # [prompts] each
 Draws = NDArray[np.float64]  # [1 + RESAMPLES]: a figure on the prompts as they are, then resampled
 
 
@@ -25,7 +26,7 @@ class Bootstrap:
         times = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
         self._chosen, self._times = list(chosen), np.vstack([np.ones(size), times])
 
-    def totals(self, sums: Mapping[str, NDArray[np.float64]]) -> dict[str, Draws]:
+    def totals(self, sums: Sums) -> dict[str, Draws]:
         return {name: self._times @ values[self._chosen] for name, values in sums.items()}
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from rdk.evaluate.intervals import Bootstrap, Draws, Estimate, estimates, ratio
-from rdk.evaluate.score import Sums
+from rdk.evaluate.intervals import Bootstrap, Draws, Estimate, Sums, estimates, ratio
 
+RECALL_AT = 8
 Figures = dict[str, Estimate]
 
 

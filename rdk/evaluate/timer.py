@@ -7,9 +7,7 @@ from collections.abc import Callable
 import torch
 
 
-def microseconds(
-    step: Callable[[], object], device: torch.device, repeats: int | None = None
-) -> float:
+def microseconds(step: Callable[[], object], device: torch.device, repeats: int = 0) -> float:
     """The median. On a GPU the step is a CUDA graph, so it must not wait for the host."""
     step()
     if device.type == "cuda":

@@ -28,9 +28,7 @@ class AffinityHead(HotRowsHead):
         sources = place[covariances.rows]
         entries = (sources, covariances.columns, covariances.values)
         sources, targets, values = (x[sources >= 0] for x in entries)
-        highest = values.new_full([len(hot)], -torch.inf).scatter_reduce_(
-            0, sources, values, "amax"
-        )
+        highest = values.new_full([len(hot)], -torch.inf).scatter_reduce(0, sources, values, "amax")
         shares = ((values - highest[sources]) / temperature).exp()
         sources, targets, shares = (x[shares > _NEGLIGIBLE] for x in (sources, targets, shares))
         shares /= torch.zeros_like(highest).index_add_(0, sources, shares)[sources]
@@ -75,10 +73,7 @@ def choose_temperature(
     batches = list(zip(*columns, strict=True))
 
     def overlap(temperature: float) -> float:
-        head = AffinityHead(output, hot, (covariances, temperature))
-        return sum(
-            float(head.probs(hidden).gather(1, ids.long()).minimum(probs).sum())
-            for hidden, ids, probs in batches
-        )
+        q = AffinityHead(output, hot, (covariances, temperature)).probs
+        return sum(float(q(x).gather(1, ids.long()).minimum(p).sum()) for x, ids, p in batches)
 
     return max(TEMPERATURES, key=overlap)

@@ -1,16 +1,18 @@
-"""SGLang PR 9539: the full head's cold mass, shared out by a weaker drafter's probabilities.
+"""Two proposals to SGLang: share out the mass outside a map by a weaker drafter's probabilities."""
 
-It computes the full head, so it saves no time. It shows what a fixed prior can win back at best.
-"""
+import math
 
 import torch
 from torch import Tensor
 
 from rdk.heads.full import FullHead
+from rdk.heads.pruned import HotRowsHead
 from rdk.output_layer import OutputLayer
 
 
 class PriorHead(FullHead):
+    """PR 9539. It computes the full head, so it shows only what a fixed prior can win at best."""
+
     takes = ("hot", "weaker")
     uses_map = True
 
@@ -32,3 +34,29 @@ def cold_shares(hot: Tensor, weaker: Tensor) -> tuple[Tensor, Tensor]:
     if not shares.any():
         shares = cold.double()
     return cold.to(hot.device), (shares / shares.sum()).nan_to_num().float().to(hot.device)
+
+
+class MeanRowHead(HotRowsHead):
+    """PR 8393. One more row, the mean of the cold rows, stands for them all. By Jensen's
+    inequality, its logit plus the log of their number is a lower bound on their log mass."""
+
+    takes = ("hot", "weaker")
+
+    def __init__(self, output: OutputLayer, hot: Tensor, weaker: Tensor) -> None:
+        super().__init__(output, hot)
+        self._shares = cold_shares(self.hot, weaker)[1]
+        count = self.vocab_size - len(hot)
+        total = torch.stack([chunk.sum(0) for chunk in output.chunks()]).sum(0)
+        total -= self.rows.sum(0, dtype=torch.float32)
+        self.rows = torch.cat([self.rows, (total / max(count, 1))[None].to(output.dtype)])
+        self._log_count = math.log(count) if count else -math.inf
+
+    @property
+    def bytes_per_step(self) -> int:
+        return super().bytes_per_step + self._shares.nbytes
+
+    def distribution(self, hidden: Tensor) -> Tensor:
+        logits = self.logits(hidden, self.rows)
+        logits[:, -1] += self._log_count
+        probs = logits.softmax(-1)
+        return (probs[:, -1:] * self._shares).index_copy_(1, self.hot, probs[:, :-1])

@@ -22,7 +22,7 @@ HEADS = {
     "full": Entry("full:FullHead"),
     "pruned": Entry("pruned:PrunedHead"),
     "prior": Entry("prior:PriorHead"),
-    "mean-row": Entry("mean_row:MeanRowHead"),
+    "mean-row": Entry("prior:MeanRowHead"),
     "affinity": Entry("affinity:AffinityHead", needs="affinity"),
     "affinity-linear": Entry("affinity:LinearAffinityHead"),
     "sketch": Entry("sketch.sketch_head:SketchHead", needs="sketch"),

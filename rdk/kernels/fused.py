@@ -6,14 +6,15 @@ from torch import Tensor
 from rdk.kernels.finish import finish
 from rdk.kernels.operands import Operands
 from rdk.kernels.project import project
+from rdk.kernels.reference import ReferenceStep
 from rdk.kernels.rescore import rescore
 from rdk.kernels.scan import scan
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 
 
-class TritonStep:
-    """As `ReferenceStep`, for a contiguous 16-bit weight."""
+class TritonStep(ReferenceStep):
+    """For a contiguous 16-bit weight."""
 
     def __init__(self, operands: Operands) -> None:
         self.operands = operands

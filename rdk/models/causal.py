@@ -104,7 +104,4 @@ class CausalLM:
             raise RdkError(f"{self.name} gives NaN or infinite logits in {self.model.dtype}")
         error = self.logits(self.states([ids])[0].hidden) - expected
         if error.norm() > 0.02 * expected.norm():
-            raise RdkError(
-                f"{self.name} is not supported: its logits are not its head applied to its last "
-                "hidden state"
-            )
+            raise RdkError(f"{self.name} is not supported: its head does not give its logits")

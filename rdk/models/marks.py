@@ -29,11 +29,8 @@ def marks_of(draft: str, revision: str | None = None) -> Marks:
         if not config.parent.is_dir():
             cached = hf_hub_download(draft, config.name, revision=revision, local_files_only=True)
             config = Path(cached)
-        matrices = {
-            plain_name(name): read
-            for name, read in _matrices(config.parent)
-            if not _NOT_ITS_OWN.search(name)
-        }
+        found = _matrices(config.parent)
+        matrices = {plain_name(name): read for name, read in found if not _NOT_ITS_OWN.search(name)}
         # In a target's own checkpoint, the MTP layers first. Copies then agree on the choice.
         order = sorted(matrices, key=lambda name: ("mtp" not in name, zlib.crc32(name.encode())))
         rows = {name: matrices[name]() for name in order[:_MATRICES]}

@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rdk.drafters.kinds import MTP
-from rdk.drafters.shape import TreeShape
+from rdk.drafters.kinds import MTP, TreeShape
 from rdk.files import real_path
 from rdk.serving.engine import Options, Told
 from rdk.sglang.flags import FLAGS, TOKEN_MAP

@@ -25,10 +25,7 @@ class Reservoir:
 
     def adding(self, **columns: Tensor) -> "Reservoir":
         if len(self):
-            columns = {
-                name: torch.cat([held, columns[name].to(held)])
-                for name, held in self.columns.items()
-            }
+            columns = {key: torch.cat([x, columns[key].to(x)]) for key, x in self.columns.items()}
         kept = columns["key"].argsort(stable=True)[: self.size]
         return Reservoir(self.size, {name: column[kept] for name, column in columns.items()})
 

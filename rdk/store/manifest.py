@@ -113,10 +113,8 @@ class Manifest(Struct, kw_only=True):
 
 def differ(ours: Marks, theirs: Marks) -> bool:
     """Whether these are surely two drafters. Marks with no matrix in common cannot tell."""
-    return any(
-        math.dist(ours[name], theirs[name]) > 0.02 * math.hypot(*ours[name])
-        for name in ours.keys() & theirs.keys()
-    )
+    both = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
+    return any(math.dist(one, other) > 0.02 * math.hypot(*one) for one, other in both)
 
 
 def read_json(path: Path, kind: type[Stored]) -> Stored:

@@ -64,9 +64,8 @@ class Materials:
     @property
     def hot(self) -> Tensor:
         """int64 [K]: the token map."""
-        if self.token_map is not None:
-            return self.token_map
-        return load_map(self.bundle.file(MAPS["blend"]), len(self.weight))
+        given, size = self.token_map, len(self.weight)
+        return load_map(self.bundle.file(MAPS["blend"]), size) if given is None else given
 
     @property
     def weaker(self) -> Tensor:

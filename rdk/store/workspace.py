@@ -3,7 +3,7 @@
 import shutil
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def workspace(
     if SKETCH in check_replaceable(path, writes) and SKETCH not in writes:
         message = f"{path} has a sketch head, and the bundle that replaces it will have none"
         warnings.warn(message, RdkWarning, stacklevel=3)
-    with _locked(work.root, out):
+    with _lock(work.root, out):
         _clear(work.root)
         work.staging.mkdir()
         try:
@@ -68,16 +68,13 @@ def workspace(
     ranks.meet()
 
 
-@contextmanager
-def _locked(folder: Path, out: StrPath) -> Iterator[None]:
+def _lock(folder: Path, out: StrPath) -> AbstractContextManager[object]:
     """The system drops the lock with the process, so a killed run leaves none behind."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / "lock").acquire(blocking=False)
+        return FileLock(folder / "lock").acquire(blocking=False)
     except Timeout as error:
         raise RdkError(f"another run is writing {out}: wait for it, or name another") from error
-    with held:
-        yield
 
 
 def _clear(folder: Path) -> bool:

@@ -18,13 +18,14 @@ def test_sglangs_case(outside_data):
     tree = build_tree(roots, lengths, scores, tokens, expanded, given["num_draft_tokens"])
     assert tree.tokens.flatten().tolist() == expected["draft_tokens"]
     assert tree.positions.flatten().tolist() == expected["positions"]
-    assert tree.retrieve_index.tolist() == expected["retrieve_index"]
+    rows = torch.arange(tree.tokens.numel()).view_as(tree.tokens)
+    assert rows.tolist() == expected["retrieve_index"]
     assert tree.next_token.tolist() == expected["retrieve_next_token"]
     assert tree.next_sibling.tolist() == expected["retrieve_next_sibling"]
     for path in expected["paths"]:
         path = [node for node in path if node >= 0]
         batch, leaf = divmod(path[-1], 8)
-        assert tree.retrieve_index[batch][tree.mask[batch, leaf]].tolist() == path
+        assert rows[batch][tree.mask[batch, leaf]].tolist() == path
 
 
 def test_a_child_as_likely_as_its_parent_never_displaces_it():

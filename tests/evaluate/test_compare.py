@@ -12,7 +12,7 @@ from rdk.evaluate import trace
 from rdk.evaluate.advice import CycleModel, advise
 from rdk.evaluate.results import Missed, Row, fill_figures
 from rdk.heads.registry import HEADS
-from rdk_cli.comparison import present
+from rdk_cli.compare import present
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.damage import zero_half

@@ -11,8 +11,7 @@ import torch
 import rdk
 from rdk.heads.affinity import AffinityHead, LinearAffinityHead
 from rdk.heads.full import FullHead
-from rdk.heads.mean_row import MeanRowHead
-from rdk.heads.prior import PriorHead
+from rdk.heads.prior import MeanRowHead, PriorHead
 from rdk.heads.pruned import PrunedHead
 from rdk.heads.registry import HEADS
 from rdk.heads.sketch.fit import FittedSketch

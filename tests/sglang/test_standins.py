@@ -26,7 +26,8 @@ def test_the_greedy_verifier_equals_sglangs_triton_kernel():
 
     def verified(verify):
         out = [torch.full(shape, -1, dtype=torch.int32) for shape in ([440], [40, 4], [40])]
-        verify(*out, tree.tokens, tree.retrieve_index, tree.next_token, tree.next_sibling, wanted)
+        rows = torch.arange(tree.tokens.numel()).view_as(tree.tokens)
+        verify(*out, tree.tokens, rows, tree.next_token, tree.next_sibling, wanted)
         return out
 
     ours, theirs = verified(stand_in), verified(kernels.verify_tree_greedy_triton)

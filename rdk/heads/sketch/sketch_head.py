@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -13,16 +12,6 @@ from rdk.heads.sketch.fit import FittedSketch
 from rdk.kernels.operands import Operands, arrange
 from rdk.kernels.reference import ReferenceStep
 from rdk.output_layer import OutputLayer
-
-
-class Step(Protocol):
-    operands: Operands
-
-    def operands_changed(self) -> None: ...
-
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]: ...
-
-    def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]: ...
 
 
 class SketchHead(BuiltIn):
@@ -90,7 +79,7 @@ class SketchHead(BuiltIn):
         return arrange(sketch, self.output.weight.contiguous(), hot, fitted.candidates)
 
 
-def _fastest_step(operands: Operands) -> Step:
+def _fastest_step(operands: Operands) -> ReferenceStep:
     weight = operands.weight
     fits = weight.is_cuda and weight.element_size() == 2 and torch.version.cuda
     if fits and find_spec("triton") and torch.cuda.get_device_capability(weight.device)[0] >= 8:
