@@ -56,12 +56,12 @@ def stages(head: SketchHead, hidden: Tensor) -> dict[str, Callable[[], object]]:
     from rdk.kernels.scan import scan
 
     operands, (logits, ids) = head.step.operands, head.score(hidden)
-    z = project(operands, hidden, logits, ids)
+    z, lifted = project(operands, hidden, logits, ids)
     return {
         "empty": partial(hidden[0, :1].add_, 0),
         "project": partial(project, operands, hidden, logits, ids),
         "scan": partial(scan, operands, z),
-        "rescore": partial(rescore, operands, scan(operands, z), hidden, logits, ids),
+        "rescore": partial(rescore, operands, scan(operands, z), lifted, hidden, logits, ids),
         "finish": partial(head.step.finish, logits, ids, K),
     }
 

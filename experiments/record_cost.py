@@ -11,7 +11,9 @@ import torch
 import typer
 
 from experiments.common import record
+from rdk.kernels.context import History
 from rdk.output_layer import OutputLayer
+from rdk.serving.engine import Cycle
 from rdk.serving.recorder import Recorder
 from rdk.stats.accumulator import Accumulator
 from rdk.store.manifest import Models
@@ -31,13 +33,17 @@ def main() -> None:
             )
             recording = Recorder(Accumulator(weight, 8), writer.save, steps, topk)
             states = torch.randn(batch, topk, 4096, device="cuda", dtype=torch.float16)
+            history, slots = History(batch, 8, states.device), torch.arange(batch, device="cuda")
+            tokens = torch.randint(8, (batch, steps + 1), device="cuda")
             for _ in range(2):  # the first warms up
                 torch.cuda.synchronize()
                 started = time.perf_counter()
                 for cycle in range(CYCLES):
                     for depth in range(steps):
                         recording.on_states(depth, states if depth else states[:, :1])
-                    recording.on_cycle([f"{cycle // 50}-{row}" for row in range(batch)])
+                    requests = [f"{cycle // 50}-{row}" for row in range(batch)]
+                    history.extend(slots, tokens, 2)
+                    recording.on_cycle(Cycle(requests, tokens[:, 0], history.context(slots)))
                 torch.cuda.synchronize()
                 cycle_ms = 1000 * (time.perf_counter() - started) / CYCLES
             started = time.perf_counter()

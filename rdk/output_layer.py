@@ -11,7 +11,7 @@ from rdk.errors import RdkError
 from rdk.linear import linear
 from rdk.logit_transform import LogitTransform
 
-_CHUNK = 16384
+CHUNK = 16384
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class OutputLayer:
     token_ids: Tensor | None = None  # of each row, if row i is not token i, as in EAGLE-3
     transform: LogitTransform = field(default_factory=LogitTransform)
     shard: Shard | None = None
+    target: "OutputLayer | None" = None  # the target's head, where this one lacks some tokens
 
     def __post_init__(self) -> None:
         shape, dtype = list(self.weight.shape), self.weight.dtype
@@ -69,12 +70,30 @@ class OutputLayer:
         """As it would be served: at 16 bits, even where the CPU holds more."""
         return 2 * self.dim
 
+    @property
+    def held(self) -> Tensor:
+        """Which of all ranks' rows are on this one."""
+        return torch.arange(len(self.weight), device="cpu") + (
+            self.shard.start if self.shard else 0
+        )
+
+    @property
+    def tokens(self) -> Tensor:
+        """Of the rows on this rank."""
+        return self.held if self.token_ids is None else self.token_ids[self.held]
+
+    @property
+    def foreign(self) -> Tensor:
+        """bool [V]: the tokens that the drafter has no row for."""
+        lacking = torch.full([self.vocab_size], self.token_ids is not None, device="cpu")
+        return lacking if self.token_ids is None else lacking.index_fill_(0, self.token_ids, False)
+
     def rows(self, rows: Tensor) -> Tensor:
         return self.weight[rows.to(self.device)]
 
     def chunks(self) -> Iterator[Tensor]:
         """All rows in order, in float32, without ever holding a copy of the whole."""
-        return (chunk.float() for chunk in self.weight.split(_CHUNK))
+        return (chunk.float() for chunk in self.weight.split(CHUNK))
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[M, d] to float32 [M, rows]."""
@@ -89,7 +108,8 @@ class OutputLayer:
         return replace(self, weight=weight, shard=None)
 
     def to(self, device: torch.device | str) -> "OutputLayer":
-        return replace(self, weight=self.weight.to(device))
+        target = None if self.target is None else self.target.to(device)
+        return replace(self, weight=self.weight.to(device), target=target)
 
 
 def row_ids(d2t: Tensor | None, rows: int, vocab_size: int, name: str) -> Tensor | None:

@@ -57,6 +57,9 @@ def bundles(tiny):
         if kind == "eagle3":
             target = models.make_lm(root / "target", num_hidden_layers=7)
             return target, models.make_eagle3(root / "draft", target)
+        if kind == "looping":  # a weak EAGLE-3, wider than its target, which repeats itself
+            target = models.make_lm(root / "target", num_hidden_layers=7, loop=models.LOOP)
+            return target, models.make_eagle3(root / "draft", target, dim=192, noise=0.06)
         target = models.make_lm(root / "target", family=kind)
         as_published = {
             "qwen2": dict(final_logit_softcapping=8.0),
@@ -71,6 +74,7 @@ def bundles(tiny):
         root = tiny.root / f"{kind}{'-leaning' * leaning}"
         target, draft = make_pair(kind, root)
         target = models.lean_on_context(target, root / "leaning") if leaning else target
-        return rdk.build(target, root / "bundle", draft=draft, data=tiny.data, device="cpu")
+        data = models.write_loops(target, root / "loops.jsonl") if kind == "looping" else tiny.data
+        return rdk.build(target, root / "bundle", draft=draft, data=data, device="cpu")
 
     return build

@@ -36,7 +36,7 @@ def command(
         Path | None,
         Option(
             metavar="DIR",
-            help="Run no map, this bundle's maps, those with probabilities, and its sketch.",
+            help="Run no map, this bundle's maps, those with probabilities, and its heads.",
             callback=o.a_bundle,
         ),
     ] = None,

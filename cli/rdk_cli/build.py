@@ -53,7 +53,7 @@ def command(
     ] = "transformers",
     server_args: Annotated[str, _engine(metavar="FLAGS", help="More for SGLang, in quotes.")] = "",
 ) -> None:
-    """Build token maps, weaker-drafter probabilities and, with --draft, the sketch head.
+    """Build token maps, weaker-drafter probabilities and, with --draft, the fitted heads.
 
     With no --data, the target writes its own calibration text.
     """

@@ -21,7 +21,7 @@ def command(
     prompt: Annotated[str, Argument(metavar="PROMPT", help="What to ask; - reads standard input.")],
     head: Annotated[
         str | None,
-        Option(metavar="NAME", help=NAMES, show_default="sketch", callback=o.each(check_name)),
+        Option(metavar="NAME", help=NAMES, show_default="boosted", callback=o.each(check_name)),
     ] = None,
     max_new_tokens: o.NewTokens = 128,
     as_json: o.Json = False,

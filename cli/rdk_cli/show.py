@@ -5,6 +5,7 @@ import os
 from msgspec.structs import astuple
 
 import rdk
+from rdk.heads.boosted.numbers import Boost
 from rdk.serving.engine import LAUNCHERS, launcher_of
 from rdk.store.bundle import FROM_TARGET, Bundle, verify
 from rdk.store.manifest import Manifest, Results
@@ -22,6 +23,7 @@ def command(bundle: o.BundleIn, as_json: o.Json = False) -> None:
 
 
 _MAPS = {"freq": "by frequency", "var": "by variance", "blend": "recommended"}
+_ADDITIONS = {"restored": "restored rows", "context": "the context"}
 
 
 def summarise(bundle: Bundle, *, details: bool = False) -> None:
@@ -36,14 +38,32 @@ def summarise(bundle: Bundle, *, details: bool = False) -> None:
         how = "" if about.sketch else ", with the target as its own drafter"
         how = how if results.against == "target" else ", as agreement with the full head"
         say(f"Retention is measured on {results.positions:,} held-out positions{how}.")
+    if boost := about.boost:
+        say(_boost(boost))
     if missing := ", ".join(sorted(FROM_TARGET.difference(about.files))):
         say(f"{missing} need the target's probabilities: `rdk build MODEL` makes them.")
     verify(bundle)
-    say(f"\nServe with {'the sketch head' if about.sketch else 'the map and your EAGLE drafter'}:")
+    head = f"the {about.best_head} head" if about.sketch else "the map and your EAGLE drafter"
+    say(f"\nServe with {head}:")
     for engine in LAUNCHERS:
         say(f"  {launcher_of(engine).serve_line(bundle)}")
     if not about.sketch:
         say("\nFor the sketch head, which still drafts rare tokens, run `rdk build` with --draft.")
+
+
+def _boost(boost: Boost) -> str:
+    gains: dict[str, float] = {
+        name: (own.retention or 100) - 100 for name, own in boost.variants.items()
+    }
+    alone = ", ".join(f"{_ADDITIONS[x]} alone {gains[x]:+.1f}%" for x in _ADDITIONS if x in gains)
+    measured = f"on {boost.positions:,} held-out positions ({alone})"
+    if not boost.kept:
+        return f"\nThe boosted head is just the sketch here: no addition clearly paid {measured}."
+    kept = " and ".join(_ADDITIONS[name] for name in boost.kept.split("+"))
+    return (
+        f"\nThe boosted head adds {kept} to the sketch. Against the full head, it changes the "
+        f"number of right drafts by {gains[boost.kept]:+.1f}% {measured}."
+    )
 
 
 def _describe(about: Manifest) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rdk.errors import RdkError
 from rdk.heads.affinity import choose_temperature
+from rdk.heads.boosted.fit import fit_boost
 from rdk.heads.full import FullHead
 from rdk.heads.head import Head, top_tokens
 from rdk.heads.pruned import PrunedHead
@@ -20,6 +21,7 @@ from rdk.stats.calibration import Calibration
 from rdk.stats.covariance import token_covariances
 from rdk.stats.reservoir import Reservoir
 from rdk.store.contents import write_bundle
+from rdk.store.fingerprint import Fingerprint
 from rdk.store.manifest import AffinitySettings, HeadResult, Manifest, Results
 from rdk.store.sketch_file import StoredSketch
 
@@ -27,12 +29,12 @@ from rdk.store.sketch_file import StoredSketch
 def assemble(
     folder: Path, about: Manifest, calibration: Calibration, output: OutputLayer, progress: Progress
 ) -> None:
-    """There is a sketch if the calibration has a drafter's states."""
+    """There are a sketch and a boosted head if the calibration has a drafter's states."""
     fit, held_out, vocabulary = calibration.fit, calibration.held_out, about.vocabulary
     if not len(held_out) or max(fit.target.count, fit.drafter.count) < 2:
         raise RdkError("too little text to fit on some and measure on the rest")
     heads: dict[str, Head] = {"full": FullHead(output)}
-    sketch = None
+    sketch = restored = None
     if output.token_ids is None:
         size = about.settings.size
         maps = {by: torch.tensor(select(fit, vocabulary, by, size)) for by in rankings(fit)}
@@ -44,9 +46,15 @@ def assemble(
     if fit.drafter.count:
         sketch = StoredSketch.of(fit_sketch(output, calibration, progress), output)
         heads["sketch"] = SketchHead(output, sketch.fitted, fused=False)
+        if len(calibration.lessons) and len(calibration.trials):
+            fitted = fit_boost(output, sketch.fitted, calibration, progress)
+            about = replace(about, boost=fitted.boost)
+            if fitted.restored and output.target is not None:
+                bridge, of_all = fitted.restored
+                restored = StoredSketch(of_all, Fingerprint.of(output.target), None, bridge)
     heads = {name: in_target_ids(head, output) for name, head in heads.items()}
     about = replace(about, shaping=output.transform, results=_measure(heads, held_out))
-    write_bundle(folder, about, calibration.whole, sketch)
+    write_bundle(folder, about, calibration.whole, sketch, restored)
 
 
 def _measure(heads: dict[str, Head], held_out: Reservoir) -> Results:

@@ -5,13 +5,17 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from rdk.calibrate.passage import Passage, Window
 from rdk.drafters.pair import Pair
+from rdk.kernels import reference
+from rdk.kernels.context import Context
 from rdk.models.causal import CausalLM
 from rdk.stats import shingles
 from rdk.stats.calibration import Calibration
 from rdk.stats.moments import Moments
+from rdk.stats.reservoir import Reservoir
 from rdk.stats.statistics import TOP_TOKENS, Statistics, weighted
 
 
@@ -48,10 +52,39 @@ def gather(
         if held_out:
             there = {name: top[reached.nonzero()[:, 1]] for name, top in tops.items()}
             sample = so_far.held_out.adding(key=keys[reached], hidden=states[reached], **there)
-            so_far = Calibration(so_far.fit, so_far.rest + added, sample)
+            so_far = replace(so_far, rest=so_far.rest + added, held_out=sample)
         else:
             so_far = replace(so_far, fit=so_far.fit + added)
+        if drafter:
+            rows = wanted.nonzero()[:, 0]
+            sample = so_far.trials if held_out else so_far.lessons
+            lessons = _lessons(sample, windows, states, keys, rows, tops)
+            so_far = so_far.with_lessons(held_out, **lessons)
     return so_far
+
+
+def _lessons(
+    sample: Reservoir,
+    windows: Sequence[Window],
+    states: Tensor,
+    keys: Tensor,
+    rows: Tensor,
+    tops: dict[str, Tensor],
+) -> dict[str, Tensor]:
+    """At most one for each of these positions, at a depth that is half as likely as the one before:
+    a deeper draft counts only if those before it were right."""
+    rarity = 2.0 ** torch.arange(len(states), device=states.device)[:, None]
+    depths = (keys[:, rows].roll(1, 1) * rarity).argmin(0)
+    hidden, key = states[depths, rows], keys[0, rows]
+    usable = (sample.admits(key) & hidden.isfinite().all(1)).nonzero()[:, 0]
+    usable = usable[key[usable].argsort()[: sample.size]]
+
+    texts = pad_sequence([window.ids for window in windows], batch_first=True).to(rows.device)
+    places = [(i, end + 1) for i, w in enumerate(windows) for end in range(len(w.ids))[w.scored]]
+    text, length = torch.tensor(places, device=rows.device)[rows[usable]].T
+    matches = reference.match(Context.of(texts[text], length), len(usable))
+    columns = {name: x[usable] for name, x in dict(key=key, hidden=hidden, **tops).items()}
+    return columns | {"matches": matches.ids, "evidence": matches.evidence}
 
 
 def _of_text(windows: Sequence[Window], vocab_size: int, device: torch.device) -> Statistics:

@@ -38,7 +38,7 @@ def ablate(
     on_log: Callable[[str], None] = lambda line: None,
     on_result: Callable[[Benchmark], None] = lambda result: None,
 ) -> Comparison:
-    """No map, each map, each map with probabilities, and the sketch. A failed run keeps its row.
+    """No map, each map alone and with probabilities, and each fitted head. A failure keeps its row.
 
     The models and the draft's shape are the bundle's, unless `server_args` names them.
     """
@@ -101,5 +101,9 @@ def _runs(bundle: Bundle, takes_maps: bool) -> list[tuple[Row, Options]]:
     for by in kept if PROBS in about.files else ():
         runs.append((Row("prior", by, size, cost.get("full")), replace(maps[by], probs=probs)))
     if about.sketch:
-        runs.append((Row("sketch", None, whole, cost.get("sketch")), Options(str(bundle.path))))
+        sketch = Options(str(bundle.path), "sketch")
+        runs.append((Row("sketch", None, whole, cost.get("sketch")), sketch))
+    if boost := about.boost:
+        boosted = Options(str(bundle.path), "boosted")
+        runs.append((Row("boosted", None, whole, boost.variants[boost.kept].bytes), boosted))
     return runs

@@ -35,7 +35,7 @@ def build(
     trust_remote_code: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
-    """Write a bundle to `out`: maps of `size` ids, probabilities and, given `draft`, the sketch.
+    """Write a bundle to `out`: maps of `size` ids, probabilities and, given `draft`, fitted heads.
 
     The target reads up to `tokens` tokens of `data`, or with no data writes up to that many.
     """

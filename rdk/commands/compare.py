@@ -63,7 +63,8 @@ def compare(
     decoder = Decoder.load(shelf.bundle, tree, sampling, options, trust_remote_code)
 
     def make(setting: Setting) -> Head:
-        return make_head(setting.kind, decoder.drafter.output, shelf, setting.hot, weaker)
+        output, sampled = decoder.drafter.output, not decoder.sampling.greedy
+        return make_head(setting.kind, output, shelf, setting.hot, weaker, sampled=sampled)
 
     for one_of_a_kind in {setting.kind: setting for setting in settings}.values():
         make(one_of_a_kind)  # fail before long work

@@ -48,14 +48,15 @@ def generate(
     trust_remote_code: bool = False,
     on_text: Callable[[str, bool], None] = lambda text, out_of_vocabulary: None,
 ) -> Generation:
-    """Answer `prompt`, under the chat template, with the sketch or the named head.
+    """Answer `prompt`, under the chat template, with the bundle's best head or the named one.
 
     `on_text` gets the text as it comes, and whether it is an accepted out-of-vocabulary draft.
     """
     opened, options = open_bundle(bundle), LoadOptions.choose(device, dtype)
-    kind = head_class(name := head or ("sketch" if opened.about.sketch else "pruned"))
+    kind = head_class(name := head or (opened.about.best_head if opened.about.sketch else "pruned"))
     decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
-    drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened))
+    sampled = not decoder.sampling.greedy
+    drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened), sampled=sampled)
     source = decoder.target.source
     hot = None if drafts_with.hot is None else set(drafts_with.hot.tolist())
     ids = source.encoder.prompt(Document(prompt, "the prompt", ""))

@@ -17,7 +17,7 @@ from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import COUNTED, Bundle, open_bundle
-from rdk.store.contents import sketch_of, statistics_of, write_bundle
+from rdk.store.contents import restored_of, sketch_of, statistics_of, write_bundle
 from rdk.store.manifest import Manifest, Settings, Text, differ
 from rdk.store.origin import Origin
 from rdk.store.sketch_file import StoredSketch
@@ -42,11 +42,15 @@ def merge(
     abouts = [part.about for part in parts]
     leader, vocabulary = (with_head[0][0] if with_head else parts[0]).about, abouts[0].vocabulary
     tokens, skipped = (sum(getattr(a.data, name) for a in abouts) for name in ("tokens", "skipped"))
+    # A dozen numbers need little text, and the lessons are not kept: take the largest part's.
+    boosted = [part for part in parts if part.about.boost]
+    teacher = max(boosted, key=lambda part: part.about.data.tokens, default=None)
     about = Manifest(
         models=leader.models,
         serving=leader.serving,
         data=Text([str(part.path) for part in parts], [], tokens, skipped),
         settings=Settings(map_size(size or abouts[0].settings.size, vocabulary)),
+        boost=teacher.about.boost if teacher else None,
         affinity=next((a.affinity for a in abouts if a.affinity), None),
         shaping=leader.shaping,
         draft_marks=next((a.draft_marks for a in abouts if a.draft_marks), {}),
@@ -57,7 +61,9 @@ def merge(
         source = ModelSource(leader.models.target, trust_remote_code)
         options = LoadOptions.choose(device)
         sketch = _refit(with_head, statistics, source, options) if with_head else None
-        write_bundle(work.staging, about, statistics, sketch)
+        write_bundle(
+            work.staging, about, statistics, sketch, restored_of(teacher) if teacher else None
+        )
     return open_bundle(out)
 
 

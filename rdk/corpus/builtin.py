@@ -10,7 +10,7 @@ from rdk.corpus.file_reader import FileReader
 
 def builtin_prompts() -> list[Document]:
     """To calibrate on."""
-    return interleaved(_read("english") + _read("languages"))
+    return interleaved(_read("english") + _read("languages") + _read("documents"))
 
 
 def unseen_prompts() -> list[Document]:

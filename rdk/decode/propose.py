@@ -1,6 +1,6 @@
 """Draft: grow a tree of guesses with the drafter and a head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ from rdk.decode.tree import Tree, build_tree
 from rdk.drafters.drafter import Drafter
 from rdk.drafters.kinds import TreeShape
 from rdk.heads.head import Head
+from rdk.kernels.context import WINDOW, Context
+from rdk.kernels.reference import grow
 from rdk.sampling import Sampling, draw
 
 
@@ -34,6 +36,7 @@ class TreeProposer:
         self._drafter, self._head, self._shape = drafter, head, shape
         self._sampling, self._generator = sampling, generator
         self._kv = KVCache(drafter.output.dtype, drafter.output.device)
+        self._text = torch.empty(0, dtype=torch.long, device=drafter.output.device)
 
     def propose(self, tokens: Tensor, features: Tensor) -> Draft:
         """Read the newly verified tokens, and the target's features before each but a first."""
@@ -41,6 +44,8 @@ class TreeProposer:
         ids = tokens[-len(features) :]
         read = self._drafter.step(ids[None], features[None], *kv.append(len(ids)), kv.cache)
         states, itself = read[0, -1:], torch.eye(topk, dtype=torch.bool, device=device)
+        self._text = torch.cat([self._text, tokens])[-WINDOW:]
+        context = Context.of(self._text[None])
         paths = torch.ones(1, device=device)  # the probability of each open path
         sees = torch.zeros(1, 0, dtype=torch.bool, device=device)
         scores: list[Tensor] = []
@@ -49,7 +54,7 @@ class TreeProposer:
         sampled_from: list[Tensor] = []
 
         for step in range(self._shape.steps):
-            probs, guesses = self._guess(states.hidden, sampled_from)
+            probs, guesses = self._guess(self._head.given(context), states.hidden, sampled_from)
             earlier = sum(map(Tensor.numel, guessed))
             scores.append((paths[:, None] * probs.clamp(max=1)).view(1, -1))
             guessed.append(guesses.view(1, -1))
@@ -57,6 +62,8 @@ class TreeProposer:
                 paths, best = scores[-1][0].topk(topk)
                 expanded.append(earlier + best[None])
                 parents = best // topk
+                branch = grow(context.branch, guessed[-1][0, best], best[None])
+                context = replace(context, branch=branch)
                 sees = torch.cat([sees[parents], itself], 1)
                 places = kv.speculate(torch.full_like(best, step), sees)
                 previous = states.features[None, parents]
@@ -68,11 +75,13 @@ class TreeProposer:
         tree = build_tree(ids[-1:], length, scores, guessed, expanded, self._shape.tokens)
         return Draft(tree, torch.cat(sampled_from) if sampled_from else None)
 
-    def _guess(self, hidden: Tensor, sampled_from: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def _guess(
+        self, head: Head, hidden: Tensor, sampled_from: list[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """A sampled chain draws its tokens, and notes from what. All else takes the top k."""
         if self._sampling.greedy or self._shape.topk > 1:
-            return self._head.topk(hidden, self._shape.topk)
-        probs = self._sampling.draft_probs(self._head.probs(hidden))
+            return head.topk(hidden, self._shape.topk)
+        probs = self._sampling.draft_probs(head.probs(hidden))
         sampled_from.append(probs)
         ids = draw(probs, self._generator)[:, None]
         return probs.gather(1, ids), ids

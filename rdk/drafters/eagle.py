@@ -49,6 +49,7 @@ class EagleDrafter(Drafter):
     """Borrows the target's embedding, as SGLang does, whatever the checkpoint holds."""
 
     def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
+        self.embed = target.model.get_input_embeddings()
         network, output = self.assemble(checkpoint, target)
         _fill(network, checkpoint.tensors, checkpoint.name)
         # Parameters only: rounding the rotary frequencies would shift every position.
@@ -56,7 +57,6 @@ class EagleDrafter(Drafter):
             parameter.data = parameter.data.to(target.model.dtype)
         use_in(network)
         self.body = network.eval().requires_grad_(False)
-        self.embed = target.model.get_input_embeddings()
         # SGLang takes the cap from the draft's own config, and scales no EAGLE logits.
         cap = checkpoint.config.get("final_logit_softcapping") or None
         self.output = replace(output, transform=LogitTransform(cap=cap))

@@ -28,7 +28,7 @@ class Eagle3Network(nn.Module):
             setattr(layer.self_attn, name, nn.Linear(2 * dim, width, bias=False))
         layer.hidden_norm = deepcopy(layer.input_layernorm)
         self.norm = deepcopy(layer.input_layernorm)
-        self.fc = nn.Linear(taps * dim, dim, bias=False)
+        self.fc = nn.Linear(taps * (config.get("target_hidden_size") or dim), dim, bias=False)
         self._norm_recurs = bool(config.get("norm_output"))
 
     def forward(
@@ -53,9 +53,14 @@ class Eagle3Drafter(EagleDrafter):
         if len(taps) != (len(after) if after else 3) or not 0 <= taps[0] <= taps[-1] < layers:
             raise RdkError(f"{name} reads inner layers that {target.name}, with {layers}, lacks")
         own, size = tensors.get("lm_head.weight"), target.config.vocab_size
-        weight = target.output_layer().weight if own is None else own
+        theirs = target.output_layer(bias=own is None)
+        weight = theirs.weight if own is None else own.to(target.device, target.model.dtype)
         ids = row_ids(tensors.get("d2t"), len(weight), size, name)
-        output = OutputLayer(weight.to(target.device, target.model.dtype), size, ids)
+        if config["hidden_size"] != theirs.dim:  # then it cannot borrow the target's embedding
+            if own is None or "embed_tokens.weight" not in tensors:
+                raise RdkError(f"{name} has a width of its own, but no embedding or no head")
+            self.embed = nn.Embedding.from_pretrained(tensors["embed_tokens.weight"].to(weight))
+        output = OutputLayer(weight, size, ids, target=None if ids is None else theirs)
         return Eagle3Network(config, len(taps)), output
 
     @staticmethod
@@ -70,9 +75,11 @@ class Eagle3Drafter(EagleDrafter):
         extras = [key for key in checkpoint.tensors if key.startswith(unknown)]
         if extras := extras + ["norm_before_residual"] * bool(config.get("norm_before_residual")):
             raise RdkError(f"{name} is an EAGLE-3 with {extras[0]}: use `--engine sglang`")
-        check_made_for(name, config, target, "hidden_size")
+        check_made_for(name, {"hidden_size": config["target_hidden_size"]}, target, "hidden_size")
 
 
 def _config(checkpoint: Checkpoint) -> dict[str, Any]:
     """speculators nests the layer's settings."""
-    return {**checkpoint.config, **checkpoint.config.get("transformer_layer_config", {})}
+    config = {**checkpoint.config, **checkpoint.config.get("transformer_layer_config", {})}
+    width = config.get("target_hidden_size") or config.get("hidden_size")
+    return config | {"target_hidden_size": width}

@@ -67,6 +67,7 @@ def _usual_heads(about: Manifest, maps_asked_for: bool) -> list[str]:
     return [
         name
         for name, entry in HEADS.items()
-        if (entry.needs is None or getattr(about, entry.needs))
+        if entry.usual
+        and (entry.needs is None or getattr(about, entry.needs))
         and (takes_maps or not head_class(name).uses_map)
     ]

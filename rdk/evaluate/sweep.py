@@ -1,9 +1,10 @@
 """Scoring every setting on the target's traces: sums for each prompt, whose ratios are figures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +20,17 @@ from rdk.evaluate.settings import Setting
 from rdk.evaluate.timer import microseconds
 from rdk.evaluate.trace import Trace, Tracer
 from rdk.heads.head import Head
+from rdk.kernels.context import Context
 from rdk.maps.select import ranking, rankings, scores
 from rdk.progress import Tally
 from rdk.stats.statistics import Statistics
+
+
+class Positions(NamedTuple):
+    hidden: Tensor  # [N, d'], the drafter's
+    context: Context
+    p: Tensor  # [N, V], the target's distribution
+    best: Tensor  # [N], and its top token
 
 
 @dataclass
@@ -39,11 +48,11 @@ class Scorer:
             cold.fill_(1).index_fill_(0, head.hot.to(cold.device), 0)
         return Scorer(head, cold, defaultdict(lambda: np.zeros(prompts)))
 
-    def score(self, index: int, hidden: Tensor, p: Tensor, best: Tensor, decoder: Decoder) -> None:
-        """At [N, d'] drafter states, where the target has the distribution p and the top `best`."""
-        q = decoder.sampling.draft_probs(self.head.probs(hidden))
+    def score(self, index: int, at: Positions, decoder: Decoder) -> None:
+        hidden, context, p, best = at
+        q = decoder.sampling.draft_probs((head := self.head.given(context)).probs(hidden))
         # The token that would be drafted, and no other: 16-bit logits often tie for the top.
-        agrees = self.head.topk(hidden, 1)[1][:, 0] == best
+        agrees = head.topk(hidden, 1)[1][:, 0] == best
         likely, ids = q.topk(min(RECALL_AT, q.shape[1]))
         figures = {
             "agreement": agrees,
@@ -67,15 +76,18 @@ class Scorer:
         self.histogram.update(lengths)
 
 
-def score_trace(scorers: list[Scorer], index: int, trace: Trace, decoder: Decoder) -> None:
-    rows = 32 if trace.target.is_cpu else 512
-    parts = (x.split(rows) for x in (trace.target, trace.drafter, trace.answer))
-    for target, drafter, answer in zip(*parts, strict=True):
-        logits = decoder.target.logits(target)
-        p = decoder.sampling.target_probs(logits)
+def _positions(prompt: Tensor, trace: Trace, decoder: Decoder) -> Iterator[Positions]:
+    text = torch.cat([prompt.to(trace.answer), trace.answer])
+    lengths = torch.arange(len(prompt), len(text), device=text.device)
+    rows = 32 if text.is_cpu else 512
+    parts = (x.split(rows) for x in (trace.target, trace.drafter, trace.answer, lengths))
+    for target, drafter, answer, ends in zip(*parts, strict=True):
+        logits, context = (
+            decoder.target.logits(target),
+            Context.of(text.expand(len(ends), -1), ends),
+        )
         best = answer if decoder.sampling.greedy else logits.argmax(1)
-        for scorer in scorers:
-            scorer.score(index, drafter, p, best, decoder)
+        yield Positions(drafter, context, decoder.sampling.target_probs(logits), best)
 
 
 def sweep(
@@ -93,15 +105,19 @@ def sweep(
     for group in chunks(settings, lambda s: 0 if s.hot is None else len(s.hot), room):
         scorers = [Scorer.of(make(setting), len(prompts)) for setting in group]
         for index, trace in tracer.traces(prompts):
-            score_trace(scorers, index, trace, decoder)
+            for positions in _positions(prompts[index].ids, trace, decoder):
+                for scorer in scorers:
+                    scorer.score(index, positions, decoder)
             for scorer in scorers:
                 if decode:
                     scorer.decode(index, prompts[index].ids, trace, tracer)
                 tally.add(1)
         full_hits = scorers[0].hits if full_hits is None else full_hits
         states = trace.drafter[torch.arange(decoder.shape.topk) % len(trace.drafter)]
+        context = Context.of(prompts[index].ids[None].to(states.device))
         for setting, scorer in zip(group, scorers, strict=True):
-            row, head, lost = setting.row, scorer.head, (full_hits - scorer.hits).most_common(10)
+            row, head = setting.row, scorer.head.given(context)
+            lost = (full_hits - scorer.hits).most_common(10)
             row.bytes = head.bytes_per_step
             row.microseconds = microseconds(partial(head.topk, states, len(states)), states.device)
             row.missed = [Missed(token, spell([token]), times) for token, times in lost]

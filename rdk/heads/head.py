@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.kernels.context import Context
 from rdk.linear import linear
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer
@@ -23,7 +24,9 @@ class Head(ABC):
     """
 
     uses_map: ClassVar[bool] = False  # whether there is one such head for each token map
-    takes_shards: ClassVar[bool] = False  # else every rank is given all rows
+    # Whether it takes a shard, and maps rows to tokens itself. Else that is done around it.
+    takes_any_layer: ClassVar[bool] = False
+    takes_context = False  # whether `given` changes anything
     hot: Tensor | None = None  # the ids that are scored at every step, if not all
     shaping = LogitTransform()
 
@@ -52,6 +55,11 @@ class Head(ABC):
     def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
         """float32 [M, K] for [K, d] rows of the weight, with the drafter's scale and soft cap."""
         return self.shaping(linear(hidden, rows)).float()
+
+    def given(self, context: Tensor | Context) -> "Head":
+        """This head, for states that follow these tokens: [T], or [B, T] with -1 for padding on
+        the left. The states are then the B requests' in order, with as many for each."""
+        return self
 
     def probs(self, hidden: Tensor) -> Tensor:
         """[..., d] states to float32 [..., V]."""

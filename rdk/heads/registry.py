@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # the command line lists and checks the names without torch
 class Entry(NamedTuple):
     where: str
     needs: str | None = None  # a section of the manifest that not every bundle has
+    usual: bool = True  # whether `rdk compare` shows it unasked
 
 
 HEADS = {
@@ -26,6 +27,9 @@ HEADS = {
     "affinity": Entry("affinity:AffinityHead", needs="affinity"),
     "affinity-linear": Entry("affinity:LinearAffinityHead"),
     "sketch": Entry("sketch.sketch_head:SketchHead", needs="sketch"),
+    "boosted": Entry("boosted.boosted_head:BoostedHead", needs="boost"),
+    "restored": Entry("boosted.boosted_head:RestoredHead", needs="boost", usual=False),
+    "context": Entry("boosted.boosted_head:ContextHead", needs="boost", usual=False),
 }
 NAMES = f"{', '.join(HEADS)}, or a .py file of yours"
 

@@ -29,4 +29,6 @@ class Remapped(Head):
 
 def in_target_ids(head: Head, output: OutputLayer) -> Head:
     """`head`, which knows only the rows of `output`, as the drafter's head."""
-    return head if output.token_ids is None else Remapped(head, output, output.token_ids)
+    if output.token_ids is None or head.takes_any_layer:
+        return head
+    return Remapped(head, output, output.token_ids)

@@ -1,7 +1,9 @@
-"""The sketch head's draft step, in Triton (`fused`) and in torch (`reference`). Knows only tensors.
+"""A draft step, in Triton (`fused`) and in torch (`reference`). This folder knows only tensors.
 
 project   one matmul gives the hot logits and the int8 query z
 scan      codes @ z estimates every cold logit; each group of tokens yields its winner
 rescore   each slice of the groups yields its best winners, whose logits are made exact
-finish    softmax over the hot and rescored logits, then top-k
+match     finds what followed the latest tokens earlier in the request (boosted head only)
+mix       raises those tokens' logits (boosted head only)
+finish    softmax over the scored tokens, then top-k
 """

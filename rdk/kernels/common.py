@@ -10,6 +10,7 @@ from triton.language.extra import cuda
 from rdk.kernels import operands
 
 EXCLUDED = tl.constexpr(operands.EXCLUDED)
+SURE = tl.constexpr(operands.SURE)
 TAKEN = tl.constexpr(-(2**31))
 
 
@@ -25,11 +26,17 @@ def is_nvidia(device: torch.device) -> bool:
 
 
 @triton.jit
-def await_inputs(OVERLAP: tl.constexpr) -> None:
-    """Nothing that an earlier kernel writes may be read before this, and nothing be written."""
+def await_inputs(OVERLAP: tl.constexpr, FENCE: tl.constexpr = False) -> None:
+    """Nothing that an earlier kernel writes may be read before this, and nothing be written.
+
+    After a `FENCE`, later kernels need not wait to read what was written before it.
+    """
     if OVERLAP:
-        cuda.gdc_launch_dependents()
+        if not FENCE:
+            cuda.gdc_launch_dependents()
         cuda.gdc_wait()
+        if FENCE:
+            cuda.gdc_launch_dependents()
 
 
 @triton.jit

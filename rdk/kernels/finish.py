@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rdk.kernels.common import await_inputs, launch_options, sort_key, take_best
+from rdk.kernels.common import SURE, await_inputs, launch_options, sort_key, take_best
 
 
 @triton.jit
@@ -34,7 +34,7 @@ def _finish(
         chosen = tl.where(place == i, column, chosen)
 
     probs = tl.exp(tl.load(logits + row * WIDTH + chosen) - highest) / mass
-    tl.store(top_probs + row * K + place, probs, place < K)
+    tl.store(top_probs + row * K + place, tl.minimum(probs, SURE), place < K)
     tl.store(top_ids + row * K + place, tl.load(ids + row * WIDTH + chosen), place < K)
 
 

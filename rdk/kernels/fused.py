@@ -1,19 +1,23 @@
-"""The draft step as four Triton launches: static shapes, no host sync, safe in CUDA graphs."""
+"""The draft step in Triton: static shapes, no host sync, safe in CUDA graphs."""
 
 import torch
 from torch import Tensor
 
+from rdk.kernels import reference
 from rdk.kernels.finish import finish
+from rdk.kernels.match import grow, match
+from rdk.kernels.mix import mix
 from rdk.kernels.operands import Operands
 from rdk.kernels.project import project
-from rdk.kernels.reference import ReferenceStep
 from rdk.kernels.rescore import rescore
 from rdk.kernels.scan import scan
+
+__all__ = ["Step", "grow", "match", "mix"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 
 
-class TritonStep(ReferenceStep):
+class Step(reference.Step):
     """For a contiguous 16-bit weight."""
 
     def __init__(self, operands: Operands) -> None:
@@ -31,7 +35,8 @@ class TritonStep(ReferenceStep):
         with torch.cuda.device_of(hidden):
             for start in range(0, len(hidden), _ROWS):
                 part = [tensor[start : start + _ROWS] for tensor in (hidden, logits, ids)]
-                rescore(op, scan(op, project(op, *part)), *part)
+                z, lifted = project(op, *part)
+                rescore(op, scan(op, z), lifted, *part)
         return logits, ids
 
     def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 RANK_STEP = 64  # a row of codes is a whole number of 16-byte loads
 PICKS = 4  # candidates from each slice
 MAX_CANDIDATES = 256
 MAX_TILE = 256  # tokens; the scan's tiles divide this
+# The most that `finish` gives. At 1, a tree's node would tie with its parent, and could outlive it.
+SURE = 1 - 2.0**-20
 EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it can carry a tag
 
 
@@ -39,16 +42,28 @@ def unpack(codes: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Operands:
-    """A sketch on the weight's device, its tokens ordered as [slice, group in slice, lane].
+class Restored:
+    """Rows that follow the drafter's own. Token t's logit is [W[t], 1] @ bridge @ h + offset."""
 
-    The token at [s, j, lane] has id lane * groups + j * slices + s. Neighbouring ids, which are
-    often likely together, thus never compete within a group or a slice.
+    weight: Tensor  # [V, d'], the target's W
+    start: int  # the token of its first row
+    bridge: Tensor  # [d' + 1, d]
+    offset: Tensor  # float32 []
+
+
+@dataclass(frozen=True)
+class Operands:
+    """A sketch on the weight's device, its rows ordered as [slice, group in slice, lane].
+
+    At [s, j, lane] is row lane * groups + j * slices + s. Neighbouring rows, which are often
+    likely together, thus never compete within a group or a slice.
     """
 
     weight: Tensor  # [V, d], the engine's own
-    sketch: Sketch
-    hot: Tensor  # int64 [H]
+    restored: Restored | None
+    tokens: Tensor  # int64: of each row
+    sketch: Sketch  # the bridge follows its projection, so that one matmul applies both
+    hot: Tensor  # int64 [H], rows of `weight`
     slices: int
     groups: int
     lanes: int
@@ -58,23 +73,50 @@ class Operands:
     def width(self) -> int:
         return len(self.hot) + self.slices * PICKS
 
+    @property
+    def rank(self) -> int:
+        return len(self.sketch.offset)
+
+    @property
+    def lifted(self) -> int:
+        """The rows of the bridge, with their padding."""
+        return len(self.sketch.projection) - self.rank
+
+    @property
+    def weights(self) -> list[Tensor]:
+        return [self.weight, *([self.restored.weight] if self.restored else [])]
+
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
-        return [*vars(self.sketch).values(), self.hot]
+        offset = [self.restored.offset] if self.restored else []
+        return [*vars(self.sketch).values(), self.hot, *offset]
 
     def check(self, hidden: Tensor) -> None:
         """The kernels compute addresses from these, and would read anything without a word."""
         if (hidden.shape[1:], hidden.device) != (self.weight.shape[1:], self.weight.device):
             raise ValueError(f"states of shape {hidden.shape} on {hidden.device} do not fit")
-        if not all(tensor.is_contiguous() for tensor in [self.weight, *self.tensors()]):
+        if not all(tensor.is_contiguous() for tensor in [*self.weights, *self.tensors()]):
             raise ValueError("the weight and the sketch must be contiguous")
         if self.weight.element_size() != 2 or self.sketch.projection.dtype != self.weight.dtype:
             raise ValueError("the weight and the projection must be of one 16-bit dtype")
 
 
-def arrange(sketch: Sketch, weight: Tensor, hot: Tensor, candidates: int) -> Operands:
+def arrange(
+    sketch: Sketch,
+    weight: Tensor,
+    hot: Tensor,
+    candidates: int,
+    tokens: Tensor | None = None,
+    restored: Restored | None = None,
+) -> Operands:
     """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`."""
-    size, device = len(weight), weight.device
+    size, device = len(sketch.codes), weight.device
+    tokens = torch.arange(size, device=device) if tokens is None else tokens.to(device)
+    projection, bias = sketch.projection.to(weight, copy=True), sketch.bias.to(device, copy=True)
+    if restored is not None:
+        bridge = F.pad(restored.bridge.to(weight), (0, 0, 0, -len(restored.bridge) % RANK_STEP))
+        projection = torch.cat([projection, bridge])
+        bias[len(weight) :] += restored.offset
     # With a thousand groups or more, two likely tokens seldom share one.
     lanes = min(32, 1 << max(size // 1024, 1).bit_length() - 1)
     step = max(MAX_CANDIDATES // PICKS, MAX_TILE // lanes)
@@ -85,12 +127,12 @@ def arrange(sketch: Sketch, weight: Tensor, hot: Tensor, candidates: int) -> Ope
     excluded = (ids >= size) | torch.isin(ids, hot)
     rows = ids.flatten().clamp(max=size - 1)
     ordered = Sketch(
-        projection=sketch.projection.to(weight, copy=True).contiguous(),
+        projection=projection.contiguous(),
         gain=sketch.gain.to(device, copy=True),
         offset=sketch.offset.to(device, copy=True),
         codes=sketch.codes.to(device)[rows],
         scale=sketch.scale.to(device)[rows],
-        bias=sketch.bias.to(device)[rows].masked_fill(excluded.flatten(), EXCLUDED),
+        bias=bias[rows].masked_fill(excluded.flatten(), EXCLUDED),
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
-    return Operands(weight, ordered, hot, slices, groups, lanes, reach)
+    return Operands(weight, restored, tokens, ordered, hot, slices, groups, lanes, reach)

@@ -1,4 +1,4 @@
-"""Step 1: hidden states times [projection; hot rows of W]."""
+"""Step 1: hidden states times [projection; bridge; hot rows of W]."""
 
 import torch
 import triton
@@ -16,13 +16,16 @@ def _project(
     offset: tl.tensor,
     weight: tl.tensor,
     hot: tl.tensor,
+    tokens: tl.tensor,
     z: tl.tensor,
+    lifted: tl.tensor,
     logits: tl.tensor,
     ids: tl.tensor,
     gain: tl.tensor,
     rows: tl.tensor,
     D: tl.constexpr,
     RANK: tl.constexpr,
+    LIFTED: tl.constexpr,
     HOT: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_M: tl.constexpr,
@@ -34,11 +37,13 @@ def _project(
     m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
     first = tl.program_id(1) * BLOCK_N
     n = first + tl.arange(0, BLOCK_N)
-    is_hot = first >= RANK
-    await_inputs(OVERLAP)
-    token = tl.load(hot + n - RANK, (n >= RANK) & (n < RANK + HOT), 0)
+    column = n - RANK - LIFTED  # among the hot rows
+    is_hot = first >= RANK + LIFTED
+    await_inputs(OVERLAP, FENCE=True)
+    hot_row = tl.load(hot + column, (column >= 0) & (column < HOT), 0)
+    token = tl.load(tokens + hot_row)
     source = weight if is_hot else projection
-    row_start = tl.where(is_hot, token, n) * D
+    row_start = tl.where(is_hot, hot_row, n) * D
 
     # Each warp takes its own part of k. In one chain, the d / 16 dependent mma set the time.
     k = tl.arange(0, SPLIT)[:, None] * BLOCK_K + tl.arange(0, BLOCK_K)
@@ -53,10 +58,12 @@ def _project(
     total = tl.sum(parts, 0)
 
     if is_hot:
-        cell = m[:, None] * WIDTH + n - RANK
-        wanted = (m < rows)[:, None] & (n < RANK + HOT)
+        cell = m[:, None] * WIDTH + column
+        wanted = (m < rows)[:, None] & (column < HOT)
         tl.store(logits + cell, finite(total), wanted)
         tl.store(ids + cell, token[None, :], wanted)
+    elif first >= RANK:
+        tl.store(lifted + m[:, None] * LIFTED + n - RANK, total, (m < rows)[:, None])
     else:
         query = tl.floor(total * tl.load(gain) - tl.load(offset + n) + 0.5)
         query = tl.where(query > -127, tl.minimum(query, 127), -127)
@@ -70,21 +77,21 @@ def tiles(rows: int) -> dict[str, int]:
     return dict(BLOCK_M=16, BLOCK_N=32, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=3)
 
 
-def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> Tensor:
-    """Fill the hot columns of `logits` and `ids`, and return z: int8 [M, r]."""
-    sketch, rows = op.sketch, len(hidden)
-    rank, dim = sketch.projection.shape
-    z = torch.empty(rows, rank, dtype=torch.int8, device=hidden.device)
-    tile = tiles(rows)
-    grid = triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(rank + len(op.hot), tile["BLOCK_N"])
-    _project[grid](
-        *(hidden, sketch.projection, sketch.offset, op.weight, op.hot, z, logits, ids),
-        *(sketch.gain, rows),
+def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Fill the hot columns of `logits` and `ids`. Returns z, and the states past the bridge."""
+    sketch, (rows, dim), tile = op.sketch, hidden.shape, tiles(len(hidden))
+    z = torch.empty(rows, op.rank, dtype=torch.int8, device=hidden.device)
+    lifted = logits.new_empty(rows, op.lifted) if op.lifted else logits
+    columns = len(sketch.projection) + len(op.hot)
+    _project[triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(columns, tile["BLOCK_N"])](
+        *(hidden, sketch.projection, sketch.offset, op.weight, op.hot, op.tokens),
+        *(z, lifted, logits, ids, sketch.gain, rows),
         D=dim,
-        RANK=rank,
+        RANK=op.rank,
+        LIFTED=op.lifted,
         HOT=len(op.hot),
         WIDTH=op.width,
         **tile,
         **launch_options(hidden.device),
     )
-    return z
+    return z, lifted

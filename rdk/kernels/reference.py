@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rdk.kernels.operands import EXCLUDED, PICKS, Operands, unpack
+from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
+from rdk.kernels.operands import EXCLUDED, PICKS, SURE, Operands, unpack
 from rdk.linear import linear
 
 
-class ReferenceStep:
+class Step:
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
         # Without VNNI, torch's int8 matmul is a plain loop. float32 holds the same sums exactly.
@@ -26,7 +27,7 @@ class ReferenceStep:
         return levels, torch.cat([op.sketch.projection, op.weight[op.hot]]).float()
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """[M, d] to exact float32 logits and their ids, [M, width]: hot first, then candidates.
+        """[M, d] to exact float32 logits and their tokens, [M, width]: hot first, then candidates.
 
         A slice with too few tokens to pick from leaves logits of -inf.
         """
@@ -37,12 +38,13 @@ class ReferenceStep:
     def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The top k of the softmax over what `score` gave."""
         columns = logits.topk(k).indices
-        return logits.softmax(-1).gather(1, columns), ids.gather(1, columns)
+        return logits.softmax(-1).gather(1, columns).clamp(max=SURE), ids.gather(1, columns)
 
     def _score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         op, sketch, rows = self.operands, self.operands.sketch, len(hidden)
         hidden = hidden.float()
-        z, hot_logits = linear(hidden, self._first).split([len(sketch.offset), len(op.hot)], 1)
+        sizes = [op.rank, op.lifted, len(op.hot)]
+        z, lifted, hot_logits = linear(hidden, self._first).split(sizes, 1)
         z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
 
         matmul = torch._int_mm if self._integer else torch.mm
@@ -56,12 +58,83 @@ class ReferenceStep:
         slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
         live = (best > EXCLUDED / 2).flatten(1)
         ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live
-        cold_logits = (hidden[:, None] @ F.embedding(ids, op.weight).float().mT)[:, 0]
+        is_own, tokens = ids < len(op.weight), op.tokens[ids]
+        cold_logits = _products(hidden, op.weight, ids * is_own)
+        if (restored := op.restored) is not None:
+            dim = restored.weight.shape[1]
+            theirs = _products(
+                lifted[:, :dim], restored.weight, (tokens - restored.start) * ~is_own
+            )
+            cold_logits = cold_logits.where(is_own, theirs + lifted[:, dim, None] + restored.offset)
 
         logits = [finite(hot_logits), finite(cold_logits).where(live, -torch.inf)]
-        return torch.cat(logits, 1), torch.cat([op.hot.expand(rows, -1), ids], 1)
+        return torch.cat(logits, 1), torch.cat([op.tokens[op.hot].expand(rows, -1), tokens], 1)
+
+
+def _products(states: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
+    return (states[:, None] @ F.embedding(rows, weight).float().mT)[:, 0]
 
 
 def finite(logits: Tensor) -> Tensor:
     """NaN counts as least likely. Any input then gives a distribution over real tokens."""
     return logits.nan_to_num(EXCLUDED).clamp(EXCLUDED, -EXCLUDED)
+
+
+def match(context: Context, rows: int, *, early: bool = False) -> Matches:
+    """Where each row's latest tokens occurred before, and what followed there."""
+    slots = context.slots.long().repeat_interleave(context.rows_each(rows))
+    lengths, width = context.lengths[slots], context.tokens.shape[1]
+    span = min(WINDOW, max([LONGEST, *lengths.tolist()]) if slots.is_cpu else max(width, LONGEST))
+    places = lengths[:, None] + torch.arange(-span, 0, device=slots.device)
+    text = context.tokens[slots[:, None], places % width].where(places >= 0, -1)
+    if context.branch is not None:
+        text = torch.cat([text, context.branch], 1)[:, -WINDOW:]
+
+    running, matched = text >= 0, torch.zeros_like(text)
+    for back in range(1, LONGEST + 1):
+        latest = text[:, -back, None]
+        running = running & (F.pad(text[:, :-back], (back, 0), value=-1) == latest) & (latest >= 0)
+        matched += running
+    anywhere = matched > 0
+    longest = anywhere & (matched == matched.amax(1, keepdim=True))
+    keys = (matched * WINDOW + torch.arange(text.shape[1], device=text.device)) * anywhere
+
+    ids, evidence = [], []
+    for _ in range(MATCHES):
+        best, place = keys.max(1, keepdim=True)
+        ids.append(text.gather(1, place).long().where(best > 0, -1))
+        same = text == ids[-1]
+        keys = keys * ~same
+        of_longest, of_all = ((same & x).sum(1, True) / x.sum(1, True) for x in (longest, anywhere))
+        facts = torch.cat([(best // WINDOW).log(), of_longest, of_all.log()], 1)
+        evidence.append(facts.where(best > 0, 0))
+    return Matches(torch.cat(ids, 1), torch.stack(evidence, 1))
+
+
+def grow(branch: Tensor | None, tokens: Tensor, picks: Tensor | None, first: int = 0) -> Tensor:
+    """The [M, depth] branches, one step on. In a tree of top-k n, [B, n] `picks` say which of its
+    request's n² candidates each new token was, counting from `first`."""
+    if branch is None:
+        return tokens.int()[:, None]
+    if picks is not None:
+        parents = (picks - first) // picks.shape[1]
+        branch = (
+            branch.unflatten(0, picks.shape).take_along_dim(parents[..., None], 1).flatten(0, 1)
+        )
+    return torch.cat([branch, tokens.int()[:, None]], 1)
+
+
+def mix(
+    logits: Tensor, ids: Tensor, matches: Matches, foreign: Tensor, numbers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Move the matched tokens to columns of their own, with a bonus. `numbers` are the scale and
+    the bonus's weights, and `foreign` is 1 for each token that the drafter has no row for."""
+    values, found = logits.log_softmax(1), matches.ids
+    hit = ids[:, :, None] == found[:, None]
+    own = values[:, :, None].where(hit, FLOOR).amax(1).clamp(min=FLOOR)
+    size, longest, share = matches.evidence.unbind(2)
+    features = [torch.ones_like(own), size, longest, share, foreign[found], own, own * size]
+    values = torch.cat([values, own + (torch.stack(features, 2) * numbers[1:]).sum(2)], 1)
+    live = torch.cat([~hit.any(2), found >= 0], 1) & (values > -torch.inf)
+    scaled = (values.where(live, 0) * numbers[0]).where(live, -torch.inf)  # keeps gradients finite
+    return scaled, torch.cat([ids, found.clamp(min=0)], 1)

@@ -13,7 +13,24 @@ from rdk.kernels.common import (
     sort_key,
     take_best,
 )
-from rdk.kernels.operands import PICKS, Operands
+from rdk.kernels.operands import PICKS, Operands, Restored
+
+
+@triton.jit
+def _products(
+    state: tl.tensor,
+    weight: tl.tensor,
+    rows: tl.tensor,
+    wanted: tl.tensor,
+    total: tl.tensor,
+    D: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> tl.tensor:
+    for start in tl.static_range(0, D, BLOCK_K):
+        k = start + tl.arange(0, BLOCK_K)[None, :]
+        values = tl.load(weight + rows[:, None] * D + k, wanted[:, None] & (k < D), 0.0)
+        total += values.to(tl.float32) * tl.load(state + k, k < D, 0.0).to(tl.float32)
+    return total
 
 
 @triton.jit
@@ -21,9 +38,17 @@ def _rescore(
     winners: tl.tensor,
     hidden: tl.tensor,
     weight: tl.tensor,
+    tokens: tl.tensor,
+    lifted: tl.tensor,
+    target: tl.tensor,
+    offset: tl.tensor,
     logits: tl.tensor,
     ids: tl.tensor,
+    OWN: tl.constexpr,
     D: tl.constexpr,
+    LIFTED: tl.constexpr,
+    TARGET_D: tl.constexpr,
+    TARGET_START: tl.constexpr,
     WIDTH: tl.constexpr,
     SLICES: tl.constexpr,
     GROUPS: tl.constexpr,
@@ -41,23 +66,25 @@ def _rescore(
 
     keys = tl.load(winners + row * GROUPS + slice_ * per_slice + groups, groups < per_slice, TAKEN)
     floor = sort_key(tl.full((), EXCLUDED / 2, tl.float32))
-    token = tl.full((PICKS,), -1, tl.int32)
+    picked = tl.full((PICKS,), -1, tl.int32)
     for i in tl.static_range(PICKS):
         best, group, keys = take_best(keys, groups)
         found = (best & (LANES - 1)) * GROUPS + group * SLICES + slice_
-        token = tl.where((pick == i) & (best > floor), found, token)
-    live = token >= 0
-    token = tl.maximum(token, 0).to(tl.int64)
+        picked = tl.where((pick == i) & (best > floor), found, picked)
+    live = picked >= 0
+    picked = tl.maximum(picked, 0).to(tl.int64)
+    token, is_own = tl.load(tokens + picked), picked < OWN
 
     total = tl.zeros((PICKS, BLOCK_K), tl.float32)
-    for start in tl.static_range(0, D, BLOCK_K):
-        k = start + tl.arange(0, BLOCK_K)[None, :]
-        state = tl.load(hidden + row * D + k, k < D, 0.0)
-        rows = tl.load(weight + token[:, None] * D + k, k < D, 0.0)
-        total += rows.to(tl.float32) * state.to(tl.float32)
+    total = _products(hidden + row * D, weight, picked, is_own, total, D, BLOCK_K)
+    constant = tl.zeros((PICKS,), tl.float32)
+    if LIFTED:
+        state = lifted + row * LIFTED
+        total = _products(state, target, token - TARGET_START, ~is_own, total, TARGET_D, BLOCK_K)
+        constant = tl.where(is_own, 0.0, tl.load(state + TARGET_D) + tl.load(offset))
 
     cell = (row + 1) * WIDTH - (SLICES - slice_) * PICKS + pick
-    tl.store(logits + cell, tl.where(live, finite(tl.sum(total, 1)), -float("inf")))
+    tl.store(logits + cell, tl.where(live, finite(tl.sum(total, 1) + constant), -float("inf")))
     tl.store(ids + cell, token)
 
 
@@ -65,11 +92,19 @@ def tiles(rows: int) -> dict[str, int]:
     return dict(BLOCK_K=2048, num_warps=8 if rows <= 8 else 2)
 
 
-def rescore(op: Operands, winners: Tensor, hidden: Tensor, logits: Tensor, ids: Tensor) -> None:
+def rescore(
+    op: Operands, winners: Tensor, lifted: Tensor, hidden: Tensor, logits: Tensor, ids: Tensor
+) -> None:
     """Fill the candidates' columns of `logits` and `ids`."""
+    restored = op.restored or Restored(op.weight, 0, op.weight, op.sketch.gain)  # else never read
     _rescore[len(hidden), op.slices](
-        *(winners, hidden, op.weight, logits, ids),
+        *(winners, hidden, op.weight, op.tokens),
+        *(lifted, restored.weight, restored.offset, logits, ids),
+        OWN=len(op.weight),
         D=hidden.shape[1],
+        LIFTED=op.lifted,
+        TARGET_D=restored.weight.shape[1],
+        TARGET_START=restored.start,
         WIDTH=op.width,
         SLICES=op.slices,
         GROUPS=op.groups,

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from rdk.arguments import one_of
-from rdk.store.bundle import Bundle
+from rdk.store.bundle import Bundle, open_bundle
 from rdk.store.manifest import Models, Serving
 
 if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
     from torch import Tensor
 
     from rdk.heads.head import Head
+    from rdk.kernels.context import Context
     from rdk.output_layer import OutputLayer
 
 LAUNCHERS = {"sglang": "rdk.sglang.launcher"}
@@ -35,9 +36,20 @@ class Options:
     @property
     def head(self) -> str | None:
         """The head that drafts, or None for the engine's own."""
-        implied = {"sketch": self.bundle, "prior": self.probs, "pruned": self.token_map or None}
-        given = (name for name, value in implied.items() if value is not None)
-        return next(given, None) if self.method is None else self.method
+        if self.method is not None:
+            return self.method
+        if self.bundle is not None:
+            return open_bundle(self.bundle).about.best_head
+        return "prior" if self.probs is not None else "pruned" if self.token_map else None
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """Of a batch's real requests, once the target has verified their drafts."""
+
+    requests: list[str]  # their ids
+    chosen: Tensor  # [B]: the target's token in the place of each draft's first
+    context: Context  # with all tokens up to the next draft
 
 
 class Engine(Protocol):
@@ -49,20 +61,22 @@ class Engine(Protocol):
     topk: int
     draft_revision: str | None
     is_first_rank: bool
+    samples_drafts: bool  # whether they are drawn from the head's distribution
 
     def output_layer(self) -> OutputLayer:
         """The drafter's head, or this rank's shard of it."""
 
-    def draft_with(self, head: Head) -> None: ...
+    def draft_with(self, head: Head) -> None:
+        """If the head `takes_context`, each call is `given` its requests' tokens."""
 
     def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
         """What `hook` returns is added to the update's reply."""
 
     def watch_drafts(
-        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[list[str]], None]
+        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[Cycle], None]
     ) -> None:
         """`on_states(depth, [requests, n, d])` may run inside a CUDA graph, with padding at the
-        end. `on_cycle` gets the ids of the real requests, once the states of all depths are in."""
+        end. Depth 0 comes last, as it begins the next draft, and then `on_cycle`."""
 
     def watch_requests(
         self,

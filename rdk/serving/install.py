@@ -7,6 +7,7 @@ from pathlib import Path
 from rdk.errors import RdkError
 from rdk.heads.head import Head
 from rdk.heads.registry import HEADS, head_class
+from rdk.kernels.context import WINDOW
 from rdk.maps.checks import load_probs
 from rdk.maps.load import read_map
 from rdk.models.marks import marks_of
@@ -14,7 +15,7 @@ from rdk.models.source import ModelSource
 from rdk.serving.engine import Engine, Options
 from rdk.serving.recorder import start_recording
 from rdk.store.bundle import open_bundle
-from rdk.store.contents import sketch_of
+from rdk.store.contents import restored_of, sketch_of
 from rdk.store.fingerprint import Fingerprint
 from rdk.store.manifest import differ
 from rdk.store.materials import Shelf, make_head
@@ -39,6 +40,7 @@ def check_files(options: Options, target: ModelSource) -> None:
         Origin.of(bundle.about).check(bundle.path, target.name, vocabulary)
         if _is_fitted(name):
             sketch_of(bundle)
+            restored_of(bundle)
     for kind, file in (("token map", options.token_map), ("probabilities", options.probs)):
         if file is not None:
             verdict = judge(Path(file), target.name, vocabulary)[0]
@@ -53,8 +55,11 @@ def install(options: Options, engine: Engine) -> None:
         engine.draft_with(head := _make_head(name, options, engine))
         _report_changed_weights(engine)
         logger.info("RDK drafts with the %s head: %.1f MB a step", name, head.bytes_per_step / 1e6)
+        if (restored := len(head.output) - len(head.weight)) or head.takes_context:
+            back = WINDOW * head.takes_context
+            logger.info("RDK restores %d rows here, and looks %d tokens back", restored, back)
         if (shard := head.output.shard) is not None:
-            logger.info("RDK scans %d of the head's %d rows here", len(head.output), shard.total)
+            logger.info("RDK scans %d of the head's %d rows here", len(head.weight), shard.total)
     if options.record is not None:
         start_recording(Path(options.record), engine)
         logger.info("RDK records the drafter's states in %s", options.record)
@@ -62,7 +67,7 @@ def install(options: Options, engine: Engine) -> None:
 
 def _is_fitted(name: str) -> bool:
     """Whether this head belongs to one drafter."""
-    return name in HEADS and HEADS[name].needs == "sketch"
+    return name in HEADS and HEADS[name].needs in ("sketch", "boost")
 
 
 def _make_head(name: str, options: Options, engine: Engine) -> Head:
@@ -85,6 +90,7 @@ def _make_head(name: str, options: Options, engine: Engine) -> Head:
         Shelf(bundle) if bundle else None,
         read_map(Path(options.token_map), output.vocab_size).ids if options.token_map else None,
         None if options.probs is None else load_probs(Path(options.probs), output.vocab_size),
+        sampled=engine.samples_drafts,
     )
 
 

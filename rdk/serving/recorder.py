@@ -4,6 +4,7 @@ import logging
 import time
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.kernels.choice import kernels_for
 from rdk.models.marks import marks_of
-from rdk.serving.engine import Engine
+from rdk.serving.engine import Cycle, Engine
 from rdk.stats.accumulator import Accumulator
 from rdk.stats.calibration import Calibration
 from rdk.store.record import RecordManifest, RecordWriter
@@ -26,7 +28,8 @@ _IDLE, _BUSY = 10, 300  # seconds between two saves
 
 def start_recording(folder: Path, engine: Engine) -> None:
     own = engine.output_layer()
-    output = own.whole()  # every rank must take part
+    # Every rank must take part.
+    output = replace(own.whole(), target=None if own.target is None else own.target.whole())
     if not engine.is_first_rank:
         return
     about = RecordManifest(
@@ -52,18 +55,30 @@ class Recorder:
         # Graphs write here, and the host copies out the rows of real requests alone.
         self._tap = accumulator.new_buffer(_WATCHED, 1 + (steps - 1) * topk)
         self._turn, self._unsaved = 0, False
+        self._match = kernels_for(self._tap.device).match
+        self._open: dict[str, dict[str, Tensor]] = {}  # lessons that await the target's choice
         self._saved_at = time.monotonic()
 
     def on_states(self, depth: int, states: Tensor) -> None:
         states, start = states[:_WATCHED], depth and 1 + (depth - 1) * self._topk
         self._tap[: len(states), start : start + states.shape[1]] = states
 
-    def on_cycle(self, requests: list[str]) -> None:
-        watched = min(len(requests), _WATCHED)
-        for _ in range(min(watched, _PER_CYCLE)):
-            self._turn = row = (self._turn + 1) % watched
-            # Whole requests are held out: states of one text resemble each other.
-            self.accumulator.add_states(self._tap[row], zlib.crc32(requests[row].encode()) % 6 == 0)
+    def on_cycle(self, cycle: Cycle) -> None:
+        requests, chosen = cycle.requests, cycle.chosen.clone()
+        for request, lesson in self._open.items():
+            if request in requests:
+                token = chosen[requests.index(request)]
+                self.accumulator.add_lesson(lesson | {"ids": token}, _is_held_out(request))
+
+        start = self._turn if self._turn < min(len(requests), _WATCHED) else 0
+        rows = slice(start, start + _PER_CYCLE)
+        self._turn, states = rows.stop, self._tap[rows][: len(requests[rows])]
+        for request, own in zip(requests[rows], states, strict=True):
+            self.accumulator.add_states(own, _is_held_out(request))
+        context = replace(cycle.context, slots=cycle.context.slots[rows])
+        matches = self._match(context, len(states))
+        columns = zip(requests[rows], states[:, 0].clone(), *matches, strict=True)
+        self._open = {r: dict(hidden=h, matches=m, evidence=e) for r, h, m, e in columns}
         self.save(_BUSY)
 
     def save(self, interval: float = 0) -> None:
@@ -78,3 +93,8 @@ class Recorder:
             self._unsaved = False
         except (OSError, RdkError) as error:  # a full disk must not take the server down
             logger.error("RDK could not save its record: %s", error)
+
+
+def _is_held_out(request: str) -> bool:
+    """Whole requests are: states of one text resemble each other."""
+    return zlib.crc32(request.encode()) % 6 == 0

@@ -1,12 +1,15 @@
 """Every name of SGLang's draft worker and scheduler that RDK relies on, in 1.0.1 and 0.5.23.
 
-`plugin` has those of the server's arguments, and `proposal` those of the draft step's top-k.
+`plugin` has those of the server's arguments, `proposal` those of the draft step's top-k, and
+`context` those of the requests' tokens.
 """
 
 import re
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -19,8 +22,9 @@ from rdk.files import model_reference
 from rdk.heads.head import Head
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer, Shard, row_ids
-from rdk.serving.engine import Options
+from rdk.serving.engine import Cycle, Options
 from rdk.serving.install import install
+from rdk.sglang.context import Follower
 from rdk.sglang.flags import with_token_map
 from rdk.sglang.hooks import after, around
 from rdk.sglang.proposal import Proposal, accept_proposals
@@ -75,51 +79,46 @@ class SGLangEngine:
         self.serving = Serving(tree, None, model.trust_remote_code)
         self.draft_revision: str | None = spec.speculative_draft_model_revision
         self.is_first_rank: bool = get_parallel().tp_rank == 0
+        self.samples_drafts: bool = spec.speculative_use_rejection_sampling
+
+    @cached_property
+    def _follower(self) -> Follower:
+        return Follower(self._worker, self._worker.target_worker.model_config.vocab_size, self.topk)
 
     def output_layer(self) -> OutputLayer:
-        from sglang.srt.distributed import tensor_model_parallel_all_gather
-
-        layer: Any = getattr(self._model, "lm_head", None)
+        layer, target = getattr(self._model, "lm_head", None), self._worker.target_worker
         if not hasattr(layer, "shard_indices") or not hasattr(self._model, "logits_processor"):
             raise RdkError(f"{type(self._model).__name__} has no plain head for RDK to replace")
-        target, weight = self._worker.target_worker, getattr(layer, "weight", None)
+        size = target.model_config.vocab_size
         theirs = getattr(target.model_runner.model, "lm_head", None)
         # A draft that shares the target's weight shares its packing too, though not its scales.
-        owners = [layer, theirs] if getattr(theirs, "weight", None) is weight else [layer]
-        packed = (hasattr(x, "weight_scale") or getattr(x, _AMX, False) for x in owners)
-        if weight is None or any(packed):
+        shared = getattr(theirs, "weight", None) is getattr(layer, "weight", None)
+        own, targets = _plain(layer, size), _plain(theirs, size)
+        if own is None or (shared and targets is None):
             raise RdkError("RDK needs the head's weights unquantised, and not repacked")
-        size = target.model_config.vocab_size
-        rows = layer.org_vocab_size
         ids = getattr(self._model, "hot_token_id", None)
-        start = layer.shard_indices.org_vocab_start_index
-        end = layer.shard_indices.org_vocab_end_index
         d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
+        ids = row_ids(d2t, own.shard.total if own.shard else len(own), size, "the draft")
         processor = self._model.logits_processor
-        return OutputLayer(
-            weight.data[: end - start],  # SGLang pads past them
-            size,
-            row_ids(d2t, rows, size, "the draft"),
-            LogitTransform(processor.logit_scale or 1.0, processor.final_logit_softcapping or None),
-            Shard(start, rows, tensor_model_parallel_all_gather) if layer.tp_size > 1 else None,
-        )
+        scale, cap = processor.logit_scale or 1.0, processor.final_logit_softcapping or None
+        targets = None if ids is None else targets
+        return replace(own, token_ids=ids, transform=LogitTransform(scale, cap), target=targets)
 
     def draft_with(self, head: Head) -> None:
         from sglang.srt.speculative import eagle_worker_v2
 
-        def log_probs(hidden: Tensor, *_: object, **__: object) -> Tensor:
-            # SGLang's checks take -inf for an overflow. This is as good as zero.
-            return head.probs(hidden).log().clamp(min=-1e30)
+        follower = self._follower if head.takes_context else None
 
-        def proposal(hidden: Tensor, *_: object, **__: object) -> Proposal:
-            return Proposal(*head.topk(hidden, self.topk), head.vocab_size)
+        def draft(hidden: Tensor, *_: object, **__: object) -> Tensor | Proposal:
+            now = head.given(follower.context()) if follower else head
+            if not self.samples_drafts:
+                return Proposal(*now.topk(hidden, self.topk), head.vocab_size)
+            # The verifier needs the whole distribution. SGLang's checks take -inf for an overflow.
+            return now.probs(hidden).log().clamp(min=-1e30)
 
-        # Under rejection sampling, the verifier needs the whole distribution of each draft.
-        sampled = get_spec().speculative_use_rejection_sampling
-        if not sampled:
+        if not self.samples_drafts:
             accept_proposals(eagle_worker_v2)
-        processor = self._model.logits_processor
-        processor._get_logits = torch.compiler.disable(log_probs if sampled else proposal)
+        self._model.logits_processor._get_logits = torch.compiler.disable(draft)
 
     def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
         from sglang.srt.managers.scheduler_components import weight_updater
@@ -132,10 +131,10 @@ class SGLangEngine:
             after(weight_updater.SchedulerWeightUpdaterManager, name, amend)
 
     def watch_drafts(
-        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[list[str]], None]
+        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[Cycle], None]
     ) -> None:
         worker, processor = self._worker, self._model.logits_processor
-        depth, eager = 0, list[Tensor]()
+        depth, eager, history = 0, list[Tensor](), self._follower.history
 
         def drafting(original: Any, *args: Any, **kwargs: Any) -> Any:
             nonlocal depth
@@ -161,7 +160,9 @@ class SGLangEngine:
             if eager and batch.reqs:
                 rows = eager.pop().unflatten(0, (len(batch.reqs), -1))
                 on_states(0, rows.take_along_dim(result.accept_lens.long()[:, None, None] - 1, 1))
-            on_cycle([request.rid for request in batch.reqs])
+            if requests := [request.rid for request in batch.reqs]:
+                chosen = result.next_token_ids.view(len(requests), -1)[:, 0]
+                on_cycle(Cycle(requests, chosen, history.context(batch.req_pool_indices)))
 
         around(worker, "draft_forward", drafting)
         after(processor, "_get_logits", torch.compiler.disable(seen))
@@ -195,3 +196,16 @@ class SGLangEngine:
             on_flush()
 
         around(self._scheduler, "run_event_loop", serving)
+
+
+def _plain(layer: Any, vocab_size: int) -> OutputLayer | None:
+    """This rank's rows of one of SGLang's heads, unless they are quantised or repacked."""
+    from sglang.srt.distributed import tensor_model_parallel_all_gather
+
+    weight, place = getattr(layer, "weight", None), getattr(layer, "shard_indices", None)
+    if weight is None or not place or hasattr(layer, "weight_scale") or getattr(layer, _AMX, False):
+        return None
+    start, end = place.org_vocab_start_index, place.org_vocab_end_index  # SGLang pads past them
+    shard = Shard(start, layer.org_vocab_size, tensor_model_parallel_all_gather)
+    output = OutputLayer(weight.data[: end - start], vocab_size)
+    return replace(output, shard=shard) if layer.tp_size > 1 else output

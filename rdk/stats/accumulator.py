@@ -11,6 +11,7 @@ from rdk.stats.moments import Moments
 from rdk.stats.statistics import Statistics
 
 _STAGED = 4096  # rows for each update of the covariance
+_LOOSE = 256  # lessons for each update of their sample
 
 
 class Accumulator:
@@ -19,6 +20,7 @@ class Accumulator:
         self._like = like[:0].clone()
         self._staged = {held_out: self.new_buffer(_STAGED) for held_out in (False, True)}
         self._filled = {False: 0, True: 0}
+        self._lessons: dict[bool, list[dict[str, Tensor]]] = {False: [], True: []}
         self._counts = np.zeros(vocab_size, dtype=np.int64)
         self._so_far = Calibration.empty(vocab_size)
         self._generator = torch.Generator(like.device)
@@ -36,14 +38,21 @@ class Accumulator:
         self._filled[held_out] += len(states)
         self.changed = True
 
+    def add_lesson(self, lesson: dict[str, Tensor], held_out: bool) -> None:
+        """One row of `Calibration.lessons`, whose "ids" is the one token that the target chose."""
+        self._lessons[held_out].append(lesson)
+        if len(self._lessons[held_out]) == _LOOSE:
+            self._learn(held_out)
+
     def add_tokens(self, tokens: list[int]) -> None:
         np.add.at(self._counts, [token for token in tokens if 0 <= token < len(self._counts)], 1)
         self.changed = True
 
     def take(self) -> Calibration:
         """All that came since the last call."""
-        self._update(False)
-        self._update(True)
+        for held_out in (False, True):
+            self._update(held_out)
+            self._learn(held_out)
         taken, counts = self._so_far, torch.from_numpy(self._counts)
         self._so_far, self._counts = Calibration.empty(len(counts)), np.zeros_like(self._counts)
         self.changed = False
@@ -58,6 +67,17 @@ class Accumulator:
         if held_out:
             keys = torch.rand(len(rows), generator=self._generator, device=rows.device)
             sample = self._so_far.held_out.adding(key=keys, hidden=rows)
-            self._so_far = Calibration(self._so_far.fit, self._so_far.rest + added, sample)
+            self._so_far = replace(self._so_far, rest=self._so_far.rest + added, held_out=sample)
         else:
             self._so_far = replace(self._so_far, fit=self._so_far.fit + added)
+
+    def _learn(self, held_out: bool) -> None:
+        if lessons := self._lessons[held_out]:
+            self._lessons[held_out] = []
+            columns = {name: torch.stack([own[name] for own in lessons]) for name in lessons[0]}
+            key = torch.rand(len(lessons), generator=self._generator, device=self._like.device)
+            columns |= dict(key=key, probs=torch.ones_like(key)[:, None])
+            columns |= dict(
+                hidden=columns["hidden"].nan_to_num(), ids=columns["ids"].int()[:, None]
+            )
+            self._so_far = self._so_far.with_lessons(held_out, **columns)

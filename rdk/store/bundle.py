@@ -18,6 +18,7 @@ from rdk.store.manifest import MANIFEST, Manifest, read_json
 
 STATISTICS = "statistics.safetensors"
 SKETCH = "sketch.safetensors"
+RESTORED = "restored.safetensors"
 PROBS = "target-probs.pt"
 VARIANCE = "target-var.pt"
 MAPS = {
@@ -27,7 +28,7 @@ MAPS = {
 }
 COUNTED = frozenset({MANIFEST, STATISTICS, MAPS["freq"], MAPS["blend"]})  # counts alone give these
 FROM_TARGET = frozenset({MAPS["var"], PROBS, VARIANCE})  # its probabilities give these
-FILES: frozenset[str] = COUNTED | FROM_TARGET | {SKETCH}
+FILES: frozenset[str] = COUNTED | FROM_TARGET | {SKETCH, RESTORED}
 WORK = ".rdk-work"  # of a run that is under way, or was interrupted
 INCOMING = ".rdk-incoming"  # a whole new bundle, on its way into the folder that holds this
 

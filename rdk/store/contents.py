@@ -9,7 +9,7 @@ from rdk.files import file_digest
 from rdk.maps.probs import probabilities
 from rdk.maps.select import rankings, select
 from rdk.stats.statistics import Statistics
-from rdk.store.bundle import MAPS, PROBS, SKETCH, STATISTICS, VARIANCE, Bundle
+from rdk.store.bundle import MAPS, PROBS, RESTORED, SKETCH, STATISTICS, VARIANCE, Bundle
 from rdk.store.manifest import MANIFEST, Manifest, SketchSettings, write_json
 from rdk.store.sketch_file import StoredSketch
 from rdk.tensor_files import load_tensors, save_pt, save_tensors
@@ -28,8 +28,16 @@ def sketch_of(bundle: Bundle) -> StoredSketch:
     return StoredSketch.load(bundle.file(SKETCH))
 
 
+def restored_of(bundle: Bundle) -> StoredSketch | None:
+    return StoredSketch.load(bundle.file(RESTORED)) if RESTORED in bundle.about.files else None
+
+
 def write_bundle(
-    folder: Path, about: Manifest, statistics: Statistics, sketch: StoredSketch | None = None
+    folder: Path,
+    about: Manifest,
+    statistics: Statistics,
+    sketch: StoredSketch | None = None,
+    restored: StoredSketch | None = None,
 ) -> None:
     """With every map that these statistics allow. The manifest comes last, and lists the rest."""
     for by in rankings(statistics):
@@ -40,6 +48,8 @@ def write_bundle(
     if sketch:
         sketch.save(folder / SKETCH)
         about = replace(about, sketch=SketchSettings(*sketch.fitted.setting))
+    if restored:
+        restored.save(folder / RESTORED)
     save_tensors(statistics.to_tensors(), folder / STATISTICS)
     files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
     write_json(replace(about, files=files), folder / MANIFEST)

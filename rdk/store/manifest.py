@@ -12,6 +12,7 @@ from rdk import __version__
 from rdk.corpus.sources import Reader
 from rdk.errors import RdkError, first_line
 from rdk.files import save_bytes
+from rdk.heads.boosted.numbers import Boost
 from rdk.logit_transform import LogitTransform
 from rdk.vocabulary import Vocabulary
 
@@ -96,6 +97,7 @@ class Manifest(Struct, kw_only=True):
     data: Text
     settings: Settings
     sketch: SketchSettings | None = None
+    boost: Boost | None = None
     affinity: AffinitySettings | None = None
     results: Results | None = None
     shaping: LogitTransform = LogitTransform()
@@ -107,8 +109,12 @@ class Manifest(Struct, kw_only=True):
         size, tokens = self.vocabulary.size, self.vocabulary.tokens
         if not 0 < tokens <= size or not all(0 <= i < size for i in self.vocabulary.kept_ids()):
             raise ValueError("the vocabulary has ids outside its size")
-        if self.sketch and self.models.draft is None:
-            raise ValueError("a sketch needs a draft")
+        if (self.sketch or self.boost) and self.models.draft is None:
+            raise ValueError("a fitted head needs a draft")
+
+    @property
+    def best_head(self) -> str:
+        return "boosted" if self.boost else "sketch"
 
 
 def differ(ours: Marks, theirs: Marks) -> bool:

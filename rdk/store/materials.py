@@ -2,20 +2,23 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.heads.boosted.numbers import Additions, Numbers
 from rdk.heads.head import Head
 from rdk.heads.remapped import in_target_ids
 from rdk.heads.sketch.fit import FittedSketch
+from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.maps.checks import load_map
 from rdk.maps.probs import probabilities
 from rdk.output_layer import OutputLayer
 from rdk.stats.covariance import Covariances, token_covariances
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import MAPS, Bundle
-from rdk.store.contents import sketch_of, statistics_of
+from rdk.store.contents import restored_of, sketch_of, statistics_of
 from rdk.store.sketch_file import StoredSketch
 
 
@@ -34,6 +37,10 @@ class Shelf:
         return sketch_of(self.bundle)
 
     @cached_property
+    def restored(self) -> StoredSketch | None:
+        return restored_of(self.bundle)
+
+    @cached_property
     def covariances(self) -> Covariances:
         tops = self.statistics.tops
         return token_covariances(tops["ids"], tops["probs"], len(self.statistics.counts))
@@ -49,6 +56,7 @@ class Materials:
     probs: Tensor | None = None
     _output: OutputLayer | None = field(default=None, kw_only=True)
     _shelf: Shelf | None = field(default=None, kw_only=True)
+    _sampled: bool = field(default=False, kw_only=True)
 
     @property
     def output(self) -> OutputLayer:
@@ -88,6 +96,28 @@ class Materials:
         stored.fingerprint.check(self.output, f"the sketch in {self.bundle.path}")
         return stored.fitted
 
+    def boost(self, additions: Additions | None) -> tuple[OutputLayer, FittedSketch, Numbers]:
+        """With these additions, or else with those that paid."""
+        path, output, sketch = self.bundle.path, self.output, self.sketch
+        if (boost := self.bundle.about.boost) is None:
+            raise RdkError(f"{path} has no boosted head: run `rdk build` again")
+        additions = boost.kept if additions is None else additions
+        if (variant := boost.variants.get(additions)) is None:
+            raise RdkError(f"{path} has no restored rows: only a head that lacks tokens gets them")
+        numbers = variant.sampled if self._sampled else variant.greedy
+        if "restored" not in additions:
+            return output, sketch, numbers
+        if (stored := self._stored.restored) is None or stored.bridge is None:
+            raise RdkError(f"{path} is damaged: its restored rows are missing")
+        if output.target is None:
+            raise RdkError(
+                "restored rows need the weights of the target's head, unquantised: give them, or "
+                "choose the context head"
+            )
+        stored.fingerprint.check(output.target, f"the restored rows in {path}")
+        layer = RestoredLayer.joining(output, output.target, stored.bridge, numbers.offset)
+        return layer, stored.fitted, numbers
+
     @cached_property
     def _stored(self) -> Shelf:
         return self._shelf or Shelf(self.bundle)
@@ -99,16 +129,18 @@ def make_head(
     shelf: Shelf | None,
     token_map: Tensor | None = None,
     probs: Tensor | None = None,
+    *,
+    sampled: bool = False,
 ) -> Head:
-    """A head that gives the target's ids."""
+    """A head that gives the target's ids, for a target that is `sampled` from or greedy."""
     if output.token_ids is not None and (kind.uses_map or token_map is not None):
         raise RdkError(
             "a token map cannot go on this EAGLE-3 head: its rows were trained for the tokens of "
             "its own d2t. Use a head that takes no map"
         )
-    output = output if kind.takes_shards else output.whole()
+    output = output if kind.takes_any_layer else output.whole()
     bundle = shelf.bundle if shelf else None
-    materials = Materials(output.weight, bundle, token_map, probs, _output=output, _shelf=shelf)
-    head = kind.make(materials)
+    known: dict[str, Any] = dict(_output=output, _shelf=shelf, _sampled=sampled)
+    head = kind.make(Materials(output.weight, bundle, token_map, probs, **known))
     head.shaping = output.transform  # a user's head may have been made from the bare weight
     return in_target_ids(head, output)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -78,6 +78,7 @@ class RecordWriter:
         else:
             # The engine's weights may exist nowhere else in this form, and fitting needs them.
             rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
+            rows |= {} if output.target is None else {"target": output.target.weight}
             save_tensors({"weight": output.weight, **rows}, folder / _HEAD)
             write_json(self._about, folder / RECORD)
         return (folder / RECORD).stat()
@@ -103,4 +104,5 @@ def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
     if "weight" not in head:
         raise RdkError(f"{folder / _HEAD} is damaged: it has no weight")
     output = OutputLayer(head["weight"], about.vocab_size, head.get("token_ids"), about.shaping)
-    return about, output
+    target = OutputLayer.of(head["target"]) if "target" in head else None
+    return about, replace(output, target=target)

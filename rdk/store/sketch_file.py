@@ -19,6 +19,7 @@ class StoredSketch:
     fitted: FittedSketch
     fingerprint: Fingerprint  # of the weights that it belongs to
     token_ids: Tensor | None
+    bridge: Tensor | None = None  # if it has restored rows too; the weights are then the target's
 
     @staticmethod
     def of(fitted: FittedSketch, output: OutputLayer) -> "StoredSketch":
@@ -27,7 +28,8 @@ class StoredSketch:
     def save(self, path: Path) -> None:
         sketch, hot, candidates = vars(self.fitted).values()
         own = {"gain": sketch.gain.double(), "hot": hot, "candidates": torch.tensor(candidates)}
-        own |= {} if self.token_ids is None else {"token_ids": self.token_ids}
+        optional = {"token_ids": self.token_ids, "bridge": self.bridge}
+        own |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         save_tensors(vars(sketch) | vars(self.fingerprint) | own, path)
 
     @staticmethod
@@ -39,6 +41,7 @@ class StoredSketch:
             FittedSketch(sketch, tensors["hot"], int(tensors["candidates"])),
             Fingerprint(tensors["probes"], tensors["marks"]),
             tensors.get("token_ids"),
+            tensors.get("bridge"),
         )
 
 
@@ -48,8 +51,13 @@ def _check(tensors: dict[str, Tensor], path: Path) -> None:
         len(torch.atleast_1d(tensors.get(name, torch.empty(0))))
         for name in ("marks", "probes", "offset", "hot")
     )
-    layout = {
-        "projection": (torch.bfloat16, (rank, dim)),
+    bridge = tensors.get("bridge")
+    own_dim = dim if bridge is None else torch.atleast_1d(bridge).shape[-1]
+    layout: dict[str, object] = (
+        {} if bridge is None else {"bridge": (torch.bfloat16, (dim + 1, own_dim))}
+    )
+    layout |= {
+        "projection": (torch.bfloat16, (rank, own_dim)),
         "gain": (torch.float64, ()),
         "offset": (torch.float32, (rank,)),
         "codes": (torch.int8, (size, rank // 4)),

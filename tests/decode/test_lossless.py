@@ -17,11 +17,13 @@ from tests.support import tiny as models
 from tests.support.decoding import PROMPTS, decoded, decoder_for, head_for, plain_greedy
 from tests.support.sampling import exact_distribution, fit_p_value
 
+USUAL = [name for name, entry in HEADS.items() if entry.usual]
+
 
 @pytest.mark.parametrize(
     ("kind", "head", "tree"),
     [
-        *(("eagle", head, tree) for head in HEADS for tree in ("3/1/4", "5/8/64")),
+        *(("eagle", head, tree) for head in USUAL for tree in ("3/1/4", "5/8/64")),
         *(
             (kind, "sketch", tree)
             for kind in ("small", "qwen2", "qwen3", "eagle3")
@@ -161,7 +163,7 @@ def sampled_p_value(bundle, head, tree, sampling):
 @pytest.mark.parametrize(
     ("head", "tree", "sampling"),
     [
-        *((head, "2/1/3", Sampling(0.8, top_p=0.95)) for head in HEADS),
+        *((head, "2/1/3", Sampling(0.8, top_p=0.95)) for head in USUAL),
         ("sketch", "2/1/3", Sampling(1.5, top_k=4)),
         ("sketch", "2/3/8", Sampling(0.8, top_p=0.95)),
     ],

@@ -89,7 +89,7 @@ def loaded(bundles):
     return lambda name, **options: rdk.load_head(bundle, weight, name, **options), states
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", [name for name in HEADS if name != "restored"])
 def test_sums_to_one_and_topk_is_the_top_of_probs(loaded, name):
     head, states = loaded[0](name), loaded[1]
     probs = head.probs(states)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rdk.kernels.fused import TritonStep
-from rdk.kernels.operands import arrange
-from rdk.kernels.reference import ReferenceStep
+from rdk.kernels.fused import Step as TritonStep
+from rdk.kernels.operands import Restored, arrange
+from rdk.kernels.reference import Step as ReferenceStep
 from tests.support.sketches import fitted, random_problem
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -58,6 +58,35 @@ def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype)
     assert torch.equal(top, ids.gather(1, expected.indices))
 
 
+@pytest.mark.parametrize(
+    ("own", "size", "dim", "their_dim", "start"),
+    [
+        (100, 700, 48, 72, 0),
+        (300, 1500, 130, 64, 900),
+        pytest.param(32_000, 128_256, 4096, 4096, 0, marks=gpu),
+    ],
+)
+def test_restored_rows_are_rescored_from_the_targets(own, size, dim, their_dim, start):
+    torch.manual_seed(0)
+    weight, hidden = (x.to(DEVICE, torch.bfloat16) for x in random_problem(own, dim))
+    theirs = torch.randn(size, their_dim).to(weight)
+    bridge = (2 * torch.randn(their_dim + 1, dim) / (dim * their_dim) ** 0.5).to(weight)
+    rows = torch.randperm(size, device=DEVICE)
+    borrowed = theirs[rows[own:]].float() @ bridge[:-1].float() + bridge[-1]
+    whole, offset = torch.cat([weight.float(), borrowed]), torch.tensor(0.5, device=DEVICE)
+    restored = Restored(theirs, start, bridge, offset)
+    operands = arrange(
+        fitted(whole, hidden, 64), weight, torch.arange(9), 32, rows + start, restored
+    )
+    exact = hidden[:5].float() @ whole.T + offset * (torch.arange(size, device=DEVICE) >= own)
+    scored = [step(operands).score(hidden[:5]) for step in (TritonStep, ReferenceStep)]
+    for logits, ids in scored:
+        places = rows.argsort()[ids - start]
+        assert (places[:, 9:] >= own).any() and (places[:, 9:] < own).any()
+        torch.testing.assert_close(logits, exact.gather(1, places), atol=2e-3, rtol=1e-3)
+    assert (scored[0][1][:, :, None] == scored[1][1][:, None]).any(2).float().mean() > 0.97
+
+
 def test_512_rows_equal_the_same_rows_alone():
     fused, _, hidden = steps(300, 32, 64, 7, 4, torch.float16)
     together, alone = topk(fused, hidden[:512], 2), topk(fused, hidden[509:512], 2)
@@ -87,6 +116,12 @@ def test_fewer_cold_tokens_than_candidates_gives_the_full_softmax(which):
     probs, ids = topk(step, hidden, 40)
     assert torch.equal(ids, expected.indices)
     torch.testing.assert_close(probs, expected.values, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
+def test_a_sure_token_still_scores_below_its_parent_in_a_tree(which):
+    *both, hidden = steps(300, 32, 64, 7, 8, torch.float16)
+    assert 0.9999 < topk(both[which], 1000 * hidden[:1], 1)[0] < 1
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])

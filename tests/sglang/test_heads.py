@@ -32,7 +32,9 @@ THE_REST = [
     for kind in ("eagle", "small", "eagle3")
     for head in HEADS
     for tree in ([CHAIN, TREE] if head == "sketch" else [CHAIN])
-    if (kind, head, tree) not in COVERING and not (kind == "eagle3" and head_class(head).uses_map)
+    if (kind, head, tree) not in COVERING
+    and (kind == "eagle3" or head != "restored")
+    and not (kind == "eagle3" and head_class(head).uses_map)
 ]
 
 
@@ -46,9 +48,7 @@ def assert_drafts_like_ours(run, bundle, head, tree):
 @pytest.mark.parametrize(("kind", "head", "tree"), COVERING + THE_REST)
 def test_head(bundles, kind, head, tree):
     bundle = bundles(kind)
-    flags = dict(
-        speculative_rdk_head=bundle.path, speculative_rdk_method=None if head == "sketch" else head
-    )
+    flags = dict(speculative_rdk_head=bundle.path, speculative_rdk_method=head)
     run = run_engine(PROMPTS, new_tokens=NEW_TOKENS, **speculating(bundle, tree), **flags)
     assert_drafts_like_ours(run, bundle, head, tree)
     assert f"RDK drafts with the {head} head" in run.log

@@ -80,7 +80,7 @@ def test_a_models_own_mtp_layer_gets_a_head(mtp_model, tmp_path, engine_environm
     served = run_engine(PROMPTS, new_tokens=NEW_TOKENS, **arguments)
     models.edit_config(mtp_model, model_type="qwen2")
     assert served["tokens"] == plain_greedy(bundle)
-    assert "RDK drafts with the sketch head" in served.log
+    assert "RDK drafts with the boosted head" in served.log
     assert served.accept_length > 1.5
     with pytest.raises(rdk.RdkError, match="only an engine can run"):
         rdk.compare(bundle)

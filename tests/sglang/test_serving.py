@@ -23,7 +23,7 @@ def running(bundles, tmp_path_factory):
     with serving(
         printed_line(bundles("small")), folder, speculative_rdk_record=folder / "record"
     ) as server:
-        assert "RDK drafts with the sketch head" in server.log
+        assert "RDK drafts with the boosted head" in server.log
         yield server
 
 

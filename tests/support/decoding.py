@@ -10,6 +10,7 @@ from rdk.decode.decoder import Decoder
 from rdk.heads.registry import head_class
 from rdk.models.placement import LoadOptions
 from rdk.store.materials import Shelf, make_head
+from tests.support.tiny import LOOP, following, successors
 
 # More requests than an engine runs at once, of different lengths, so that they come and go.
 PROMPTS = [
@@ -24,8 +25,9 @@ def decoder_for(path, tree=None, sampling=None):
     return Decoder.load(rdk.open_bundle(path), tree, sampling, LoadOptions.choose("cpu"))
 
 
-def head_for(bundle, name):
-    return make_head(head_class(name), decoder_for(bundle.path).drafter.output, Shelf(bundle))
+def head_for(bundle, name, sampled=False):
+    output = decoder_for(bundle.path).drafter.output
+    return make_head(head_class(name), output, Shelf(bundle), sampled=sampled)
 
 
 def plain_greedy(bundle, prompts=PROMPTS, new_tokens=NEW_TOKENS):
@@ -49,3 +51,13 @@ def decoded(bundle, name, tree, prompts=PROMPTS, new_tokens=NEW_TOKENS):
     return [[token for step in run for token in step.tokens] for run in runs], [
         len(run) - 1 for run in runs
     ]
+
+
+def copying_prompts(bundle):
+    """For the looping target. Each prompt that holds its own answer comes just before one that has
+    the same answer and does not: only a leak between requests could help that one."""
+    prompts, after = [], successors(bundle.about.models.target)
+    for i in range(4):
+        loop = following(after, 300 + 700 * i, LOOP)
+        prompts += [[0, *loop, *range(9, 9 + 15 * i), *loop[:3]], [0, loop[2]]]
+    return prompts, [20, 20, 17, 22, 22, 12, 20, 60]

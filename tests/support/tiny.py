@@ -8,6 +8,8 @@ The drafters see the same signal through noise, and are right about four times i
 import functools
 import json
 import shutil
+from itertools import accumulate
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -20,6 +22,7 @@ from rdk.drafters.eagle3 import Eagle3Network
 
 VOCAB, DIM = 4096, 128
 BOS, EOS = 0, 1
+LOOP = 23  # tokens, which divides the number of ordinary ones
 TEMPLATE = (
     "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}</s>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
@@ -70,7 +73,7 @@ def make_config(family="llama", **changes):
     return AutoConfig.for_model(family, **settings | changes)
 
 
-def make_lm(folder, *, noise=0.0, sharpness=0.15, family="llama", tokens=None, **changes):
+def make_lm(folder, *, noise=0.0, sharpness=0.15, family="llama", tokens=None, loop=0, **changes):
     """A target, or with `noise` a standalone drafter for the target of the same settings."""
     torch.manual_seed(0)
     config = make_config(family, **changes)
@@ -79,12 +82,31 @@ def make_lm(folder, *, noise=0.0, sharpness=0.15, family="llama", tokens=None, *
     # One cycle through all the ordinary tokens: no answer repeats itself or stops.
     cycle = 2 + torch.randperm((tokens or config.vocab_size) - 2)
     head = torch.randn_like(embedding)
-    head[cycle.roll(-1)] = embedding[cycle]
+    # With a `loop`, many short cycles: every answer repeats itself, as the context can see.
+    successors = torch.cat([part.roll(-1) for part in cycle.split(loop or len(cycle))])
+    head[successors] = embedding[cycle]
     model.lm_head.weight.data = sharpness * head
     model.get_input_embeddings().weight.data = embedding + noise * torch.randn_like(embedding)
     model.save_pretrained(folder)
     make_tokenizer(tokens or config.vocab_size).save_pretrained(folder)
     return folder
+
+
+def successors(target):
+    tensors = load_file(Path(target) / "model.safetensors")
+    return (tensors["model.embed_tokens.weight"] @ tensors["lm_head.weight"].T).argmax(1).tolist()
+
+
+def following(successors, token, count):
+    return list(accumulate(range(count - 1), lambda last, _: successors[last], initial=token))
+
+
+def write_loops(target, file):
+    """Text as the looping target writes it: twice round each of many loops."""
+    after = successors(target)
+    texts = ([BOS, *following(after, token, 2 * LOOP)] for token in range(2, 140))
+    file.write_text("".join(json.dumps({"input_ids": ids}) + "\n" for ids in texts))
+    return file
 
 
 def lean_on_context(target, folder):
@@ -116,40 +138,44 @@ def make_eagle(folder, *, family="llama", fc_name="fc", gain=2.0, **changes):
     return _save(folder, config, network, lambda key: key.replace("fc.", f"{fc_name}."))
 
 
-def make_eagle3(folder, target, *, rows=3 * VOCAB // 4):
+def make_eagle3(folder, target, *, rows=3 * VOCAB // 4, dim=DIM, noise=0.04):
     """A token reaches EAGLE-3's output only through attention, so each attends mostly to itself."""
     torch.manual_seed(2)
-    config = make_config(num_hidden_layers=1).to_diff_dict()
+    config = make_config(num_hidden_layers=1, hidden_size=dim).to_diff_dict()
     config |= {"architectures": ["LlamaForCausalLMEagle3"], "draft_vocab_size": rows}
+    config |= {} if dim == DIM else {"target_hidden_size": DIM}
     network = Eagle3Network(config)
-    attention, own = network.body.layers[0].self_attn, torch.eye(DIM, 2 * DIM)
+    attention, own = network.body.layers[0].self_attn, torch.eye(DIM, 2 * dim)
     for layer, wiring in [
         (attention.q_proj, 0.75 * own.repeat(2, 1)),
         (attention.k_proj, 0.75 * own),
         (attention.v_proj, own),
-        (attention.o_proj, 0.5 * own),
+        (attention.o_proj, 0.5 * torch.eye(dim, 2 * DIM)),
     ]:
         layer.weight.data = wiring + 0.02 * torch.randn_like(wiring)
-    network.fc.weight.data.normal_(std=0.04)
+    network.fc.weight.data.normal_(std=noise)
     ids = torch.randperm(VOCAB)[:rows].sort().values
+    theirs, widen = load_file(target / "model.safetensors"), torch.eye(DIM, dim)
     extra = {
-        "lm_head.weight": load_file(target / "model.safetensors")["lm_head.weight"][ids],
+        "lm_head.weight": theirs["lm_head.weight"][ids] @ widen,
         "d2t": ids - torch.arange(rows),
         "t2d": torch.isin(torch.arange(VOCAB), ids),
     }
+    if dim != DIM:
+        extra["embed_tokens.weight"] = theirs["model.embed_tokens.weight"] @ widen
     return _save(folder, config, network, lambda key: key.replace("layers.0.", "midlayer."), extra)
 
 
-def make_mtp_model(folder):
+def make_mtp_model(folder, noise=0.15, **changes):
     """A target in MiMo's layout: Qwen2, with a multi-token-prediction layer of its own."""
-    tensors = load_file(make_lm(folder, family="qwen2") / "model.safetensors")
+    tensors = load_file(make_lm(folder, family="qwen2", **changes) / "model.safetensors")
     own = {
         key.removeprefix("model.layers.0."): value
         for key, value in tensors.items()
         if ".layers.0." in key
     }
     own |= {f"{name}_layernorm.weight": torch.ones(DIM) for name in ("token", "hidden", "final")}
-    own["input_proj.weight"] = torch.eye(DIM, 2 * DIM).roll(DIM, 1) + 0.15 * torch.randn(
+    own["input_proj.weight"] = torch.eye(DIM, 2 * DIM).roll(DIM, 1) + noise * torch.randn(
         DIM, 2 * DIM
     )
     tensors |= {f"model.mtp_layers.0.{key}": value.clone() for key, value in own.items()}

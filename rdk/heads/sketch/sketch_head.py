@@ -1,7 +1,6 @@
 """The sketch behind the head interface."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +8,10 @@ from torch import Tensor
 
 from rdk.heads.head import BuiltIn
 from rdk.heads.sketch.fit import FittedSketch
+from rdk.heads.sketch.restored_layer import RestoredLayer
+from rdk.kernels import reference
+from rdk.kernels.choice import kernels_for
 from rdk.kernels.operands import Operands, arrange
-from rdk.kernels.reference import ReferenceStep
 from rdk.output_layer import OutputLayer
 
 
@@ -22,20 +23,23 @@ class SketchHead(BuiltIn):
     """
 
     takes = ("sketch",)
-    takes_shards = True
+    takes_any_layer = True
     hot: Tensor
 
     def __init__(self, output: OutputLayer, fitted: FittedSketch, *, fused: bool = True) -> None:
         """The `fused` kernels take seconds to compile for each setting."""
         super().__init__(output)
-        self.step = (_fastest_step if fused else ReferenceStep)(self._arrange(fitted))
-        self.hot, width = self.step.operands.hot, self.step.operands.width
-        self.setting = fitted.setting._replace(hot=len(self.hot))
+        fused = fused and output.dtype.itemsize == 2
+        self.kernels = kernels_for(output.device) if fused else reference
+        self.step: reference.Step = self.kernels.Step(operands := self._arrange(fitted))
+        self.vocab_size, self.hot = output.vocab_size, operands.tokens[operands.hot]
+        self.setting, width = fitted.setting._replace(hot=len(self.hot)), operands.width
         self._padding = output.shard.widest(width, output.device) - width if output.shard else 0
 
     @property
     def bytes_per_step(self) -> int:
-        return self.setting.bytes(len(self.output), self.dim)
+        bridge = self.step.operands.lifted * self.output.row_bytes
+        return self.setting.bytes(len(self.output), self.dim) + bridge
 
     def refit(self, fitted: FittedSketch) -> None:
         """Take another fit of the same shapes in place, so that captured graphs stay valid."""
@@ -45,14 +49,15 @@ class SketchHead(BuiltIn):
             raise ValueError(f"a fit of {fitted.setting} cannot replace one of {self.setting}")
         for held, new in pairs:
             held.copy_(new)
+        self.hot = old.tokens[old.hot]
         self.step.operands_changed()
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The exact logits of the tokens that this step scores, and their rows: [M, width]."""
+        """The exact logits of the tokens that this step scores, and their ids: [M, width]."""
         logits, ids = self.step.score(hidden)
         if shard := self.output.shard:
             logits = F.pad(logits, (0, self._padding), value=-torch.inf)
-            ids = F.pad(ids + shard.start, (0, self._padding))
+            ids = F.pad(ids, (0, self._padding))
             # One collective for both: float32 holds ids up to 16 million exactly.
             both = shard.gather(torch.cat([logits, ids.float()]))
             logits, ids = both[: len(hidden)], both[len(hidden) :].long()
@@ -69,21 +74,12 @@ class SketchHead(BuiltIn):
         return self.step.finish(*self.score(hidden), k)
 
     def _arrange(self, fitted: FittedSketch) -> Operands:
-        sketch, hot = fitted.sketch, fitted.hot
-        if shard := self.output.shard:
-            own = slice(shard.start, shard.start + len(self.output))
-            rows = {name: getattr(sketch, name)[own] for name in ("codes", "scale", "bias")}
+        output, sketch, hot = self.output, fitted.sketch, fitted.hot
+        if shard := output.shard:
+            rows = {name: getattr(sketch, name)[output.held] for name in ("codes", "scale", "bias")}
             sketch = replace(sketch, **rows)
-            hot = hot[(hot >= own.start) & (hot < own.stop)] - own.start
+            hot = hot[(hot >= shard.start) & (hot < shard.start + len(output.weight))] - shard.start
             hot = hot if len(hot) else hot.new_zeros(1)
-        return arrange(sketch, self.output.weight.contiguous(), hot, fitted.candidates)
-
-
-def _fastest_step(operands: Operands) -> ReferenceStep:
-    weight = operands.weight
-    fits = weight.is_cuda and weight.element_size() == 2 and torch.version.cuda
-    if fits and find_spec("triton") and torch.cuda.get_device_capability(weight.device)[0] >= 8:
-        from rdk.kernels.fused import TritonStep
-
-        return TritonStep(operands)
-    return ReferenceStep(operands)
+        restored = output.restored if isinstance(output, RestoredLayer) else None
+        weight = output.weight.contiguous()
+        return arrange(sketch, weight, hot, fitted.candidates, output.tokens, restored)

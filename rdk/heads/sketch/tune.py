@@ -29,12 +29,11 @@ def fit_sketch(
     """The cheapest setting that misses few enough; failing that, the best within the budget."""
     fit = functools.lru_cache(maxsize=4)(SketchFitter(output, calibration.fit.drafter).fit)
     order, held_out = hot_order(calibration.fit, output), calibration.held_out["hidden"]
-    wanted, tried = top_tokens(FullHead(output), held_out), []
+    wanted, tried = output.tokens[top_tokens(FullHead(output), held_out)], []
     for done, (rank, hot, candidates) in enumerate(choices := settings(len(output), output.dim)):
         progress("Choosing the sketch", done, len(choices))
         fitted = FittedSketch(fit(rank), order[:hot].clone(), candidates)
-        drafted = top_tokens(SketchHead(output, fitted, fused=False), held_out)
-        tried.append((_share_worse(output, held_out, drafted, wanted), fitted))
+        tried.append((_misses(SketchHead(output, fitted, fused=False), held_out, wanted), fitted))
         tried = [min(tried, key=lambda pair: pair[0])]
         if tried[0][0] <= MISSES:
             break
@@ -47,7 +46,7 @@ def fit_sketch(
 
 
 def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
-    """The layer's rows, the likeliest first."""
+    """The drafter's own rows, the likeliest first."""
     values = scores(statistics, "blend")
     return ranking(values if output.token_ids is None else values[output.token_ids])
 
@@ -63,8 +62,13 @@ def settings(size: int, dim: int) -> list[Setting]:
     return sorted(within or every, key=lambda setting: setting.bytes(size, dim))
 
 
-def _share_worse(output: OutputLayer, hidden: Tensor, drafted: Tensor, wanted: Tensor) -> float:
-    """A different token is no miss if its logit is as high: 16-bit logits often tie."""
-    differ = drafted != wanted
-    gap = output.rows(wanted[differ]).float() - output.rows(drafted[differ]).float()
-    return int(((gap * hidden[differ.to(hidden.device)].to(gap)).sum(1) > 0).sum()) / len(hidden)
+def _misses(head: SketchHead, hidden: Tensor, wanted: Tensor) -> float:
+    """The share of the wanted tokens that go unscored. It stops once they are surely too many."""
+    missed = seen = 0
+    for states, tokens in zip(hidden.split(512), wanted.split(512), strict=True):
+        ids = head.score(states.to(head.output.device))[1]
+        missed += int((ids != tokens.to(ids.device)[:, None]).all(1).sum())
+        seen += len(states)
+        if missed > max(MISSES * len(hidden), 100):
+            break
+    return missed / seen

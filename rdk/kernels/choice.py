@@ -1,0 +1,17 @@
+"""Which of the two implementations runs on a device."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import torch
+
+from rdk.kernels import reference
+
+
+def kernels_for(device: torch.device) -> ModuleType:
+    """`fused` on NVIDIA's GPUs from Ampere on, and else `reference`. Both have the same names."""
+    nvidia = device.type == "cuda" and torch.version.cuda
+    if nvidia and find_spec("triton") and torch.cuda.get_device_capability(device)[0] >= 8:
+        return import_module("rdk.kernels.fused")
+    return reference
