@@ -16,7 +16,7 @@ from rdk.stats.calibration import Calibration
 
 # Greedy answers repeat themselves, and would be the same on every round through the prompts.
 SAMPLING = Sampling(temperature=0.9)
-_SHORTEST, _LONGEST = 48, 512  # the range of the limit on an answer's length
+_SHORTEST, _LONGEST = 72, 512  # the range of the limit on an answer's length
 
 
 def default_tokens(device: torch.device) -> int:

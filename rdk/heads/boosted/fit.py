@@ -13,7 +13,7 @@ from rdk.heads.head import top_tokens
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.heads.sketch.tune import fit_sketch
+from rdk.heads.sketch.tune import widened
 from rdk.kernels import reference
 from rdk.kernels.context import Matches
 from rdk.output_layer import OutputLayer
@@ -21,6 +21,7 @@ from rdk.progress import Progress, silent
 from rdk.stats.calibration import Calibration
 from rdk.stats.reservoir import Reservoir
 
+_STAGE = "Fitting the boosted head"
 _GREEDY = 0.3  # the temperature that stands in for greedy decoding, which has no gradient
 _COLUMNS = 64  # of a state's likeliest tokens, among which the numbers are fitted
 
@@ -39,14 +40,15 @@ def fit_boost(
     lessons, trials, restored = calibration.lessons, calibration.trials, None
     if output.target is not None and output.foreign.any():
         layer = _restore(output, output.target, lessons)
-        restored = layer.bridge, fit_sketch(layer, calibration, progress)
+        restored = layer.bridge, widened(sketch, layer, calibration.fit)
         heads["restored"] = SketchHead(layer, restored[1], fused=False)
 
     wanted = trials["ids"][:, 0].cpu()
     full = int((output.tokens[top_tokens(FullHead(output), trials["hidden"])] == wanted).sum())
     hits: dict[Additions, Tensor] = {}
     variants: dict[Additions, Variant] = {}
-    for rows, head in heads.items():
+    for done, (rows, head) in enumerate(heads.items()):
+        progress(_STAGE, done, len(heads))
         learn, check = _Scored.of(head, lessons), _Scored.of(head, trials)
         with_context: Additions = "restored+context" if rows else "context"
         for name in (rows, with_context):
@@ -56,6 +58,7 @@ def fit_boost(
             retention = 100 * int(hits[name].sum()) / full if full else None
             variants[name] = Variant(greedy, sampled, head.bytes_per_step, retention)
 
+    progress(_STAGE, len(heads), len(heads))
     kept: Additions = "context" if _pays(hits["context"], hits[""]) else ""
     with_rows: Additions = "restored+context" if kept else "restored"
     if restored and _pays(hits[with_rows], hits[kept]):

@@ -45,6 +45,14 @@ def fit_sketch(
     return fitted
 
 
+def widened(own: FittedSketch, output: OutputLayer, statistics: Statistics) -> FittedSketch:
+    """For a layer with restored rows: the rank that the drafter's own rows needed, and the most hot
+    rows and candidates, as those now have rivals."""
+    hot, candidates = max(_shapes(len(output)))
+    sketch = SketchFitter(output, statistics.drafter).fit(own.setting.rank)
+    return FittedSketch(sketch, hot_order(statistics, output)[:hot].clone(), candidates)
+
+
 def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
     """The drafter's own rows, the likeliest first."""
     values = scores(statistics, "blend")
@@ -54,12 +62,15 @@ def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
 def settings(size: int, dim: int) -> list[Setting]:
     """The cheapest first."""
     ranks = {RANK_STEP * max(1, round(dim * part / 16 / RANK_STEP)) for part in range(2, 17)}
-    most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
-    shapes = {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
-    every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, shapes)]
+    every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, _shapes(size))]
     # For a head of toy size, nothing is within the budget, and it does not matter.
     within = [setting for setting in every if setting.bytes(size, dim) <= BUDGET * 2 * size * dim]
     return sorted(within or every, key=lambda setting: setting.bytes(size, dim))
+
+
+def _shapes(size: int) -> set[tuple[int, int]]:
+    most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
+    return {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
 
 
 def _misses(head: SketchHead, hidden: Tensor, wanted: Tensor) -> float:
