@@ -38,7 +38,7 @@ def main(
         sweep = rdk.compare(
             bundle,
             prompts=prompts,
-            heads=[*HEADS, SvdRescore, Int4],
+            heads=[*(name for name, head in HEADS.items() if head.usual), SvdRescore, Int4],
             sizes=SIZES,
             by=["freq", "var"],
             sampling=sampling,

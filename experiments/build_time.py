@@ -34,6 +34,7 @@ def main(name: str, model: str, draft: str, out: Path, weights: str = "real") ->
         "tokens": about.data.tokens,
         "sketch": str(about.sketch),
         "retention": {head: own.retention for head, own in about.results.heads.items()},
+        "additions": about.boost and about.boost.kept,
     }
     print(result, flush=True)
     record(f"build_time_{name}", weights=weights, result=result)

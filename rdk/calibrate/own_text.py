@@ -16,7 +16,7 @@ from rdk.stats.calibration import Calibration
 
 # Greedy answers repeat themselves, and would be the same on every round through the prompts.
 SAMPLING = Sampling(temperature=0.9)
-_SHORTEST, _LONGEST = 72, 512  # the range of the limit on an answer's length
+SHORTEST, _LONGEST = 72, 512  # the range of the limit on an answer's length
 
 
 def default_tokens(device: torch.device) -> int:
@@ -25,7 +25,7 @@ def default_tokens(device: torch.device) -> int:
 
 def share_out(tokens: int, prompts: int, context: int) -> tuple[int, int]:
     """How many answers, of what length. Many short ones cover more than a few long ones."""
-    length = min(max(tokens // prompts, _SHORTEST), _LONGEST, context // 2)
+    length = min(max(tokens // prompts, SHORTEST), _LONGEST, context // 2)
     return max(tokens // length, 2), length
 
 

@@ -12,7 +12,7 @@ import torch
 from rdk.arguments import check_tokens
 from rdk.batching import chunks
 from rdk.calibrate.assemble import assemble
-from rdk.calibrate.own_text import SAMPLING, default_tokens, share_out
+from rdk.calibrate.own_text import SAMPLING, SHORTEST, default_tokens, share_out
 from rdk.corpus.builtin import builtin_prompts
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.drafters.kinds import MTP
@@ -104,7 +104,10 @@ def build_in_sglang(
 def _requests(source: ModelSource, reader: Reader, tokens: int) -> tuple[Batch, int]:
     """For up to about `tokens` tokens, and the most that each may write."""
     sources = [
-        (source.encoder.prompts(islice(stream.documents, tokens // 48 + 1), reader), stream.weight)
+        (
+            source.encoder.prompts(islice(stream.documents, tokens // SHORTEST + 1), reader),
+            stream.weight,
+        )
         for stream in reader.streams()
     ] or [(source.encoder.prompts(builtin_prompts(), reader), 1)]
     count, length = share_out(tokens, sum(len(prompts) for prompts, _ in sources), source.context)

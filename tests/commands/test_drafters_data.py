@@ -131,7 +131,7 @@ def test_the_engine_answers_every_source_by_its_weight(tiny, tmp_path, monkeypat
         (tmp_path / f"{token}.jsonl").write_text(f"[{token}, 9]\n" * 500)
     corpus = rdk.Corpus([tmp_path / "5.jsonl", tmp_path / "6.jsonl"], [1, 3])
     with pytest.raises(KeyboardInterrupt):
-        rdk.build_in_sglang(tiny.target, tmp_path / "out", data=corpus, tokens=48 * 40)
+        rdk.build_in_sglang(tiny.target, tmp_path / "out", data=corpus, tokens=72 * 40)
     assert asked == {5: 10, 6: 30}
 
 

@@ -175,7 +175,7 @@ def test_two_ranks_under_torchrun_give_the_single_process_result(bundles, tiny, 
         > 3
         >= abs(result.stdout.count("rank0") - result.stdout.count("rank1"))
     )
-    assert result.stdout.count("Serve with the sketch head") == 1
+    assert result.stdout.count("Serve with the boosted head") == 1
 
     assert counts_in(rdk.open_bundle(tmp_path / "counted")) == by_loop(tiny.tokenizer, tiny.texts)
     built = rdk.open_bundle(tmp_path / "built")

@@ -88,7 +88,7 @@ def test_decode_measures_the_decoders_accept_length(bundles, prompts, kind):
         bundles(kind), prompts=prompts, decode=True, max_new_tokens=24, device="cpu"
     )
     assert [row.head for row in comparison.results] == (
-        list(HEADS) if kind == "eagle" else ["full", "sketch"]
+        list(HEADS)[:-2] if kind == "eagle" else ["full", "sketch", "boosted"]
     )
     for row in comparison.results:
         cycles = sum(decoded(bundles(kind), row.head, "5/8/64", PROMPTS, [24] * 3)[1])

@@ -43,7 +43,7 @@ def test_the_published_line_runs_offline(bundles, tmp_path):
         env=environment("cpu"),
     )
     assert "using RDK's built-in, model-written prompts" in printed.stderr
-    assert "RDK drafts with the sketch head" in printed.stderr
+    assert "RDK drafts with the boosted head" in printed.stderr
     result = json.loads(results.read_text())
     assert (result["successful_requests"], result["total_output_tokens"]) == (10, 240)
     assert result["accept_length"] == 230 / sum(result["accept_histogram"].values()) > 2

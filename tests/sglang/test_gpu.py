@@ -12,7 +12,7 @@ from rdk.models.source import ModelSource
 from rdk.sampling import Sampling
 from rdk.store.contents import statistics_of
 from rdk.store.record import read_record
-from tests.support.decoding import NEW_TOKENS, PROMPTS, decoded, plain_greedy
+from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded, plain_greedy
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
 from tests.support.sampling import exact_distribution, fit_p_value
 from tests.support.server import printed_line, serving
@@ -63,21 +63,37 @@ def test_other_drafters_and_heads(bundles, kind, head):
     assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, head, CHAIN)[1]), rel=0.03)
 
 
+@pytest.mark.parametrize("tree", [CHAIN, "4/3/10"])
+def test_the_context_inside_the_graphs(bundles, tree):
+    """Three slots, in a graph for four, and each is reused."""
+    bundle = bundles("looping")
+    prompts, lengths = copying_prompts(bundle)
+    flags = dict(max_running_requests=3, chunked_prefill_size=16)
+    run = on_gpu(bundle, tree, prompts * 2, lengths * 2, **flags)
+    assert run["tokens"] == plain_greedy(bundle, prompts, lengths) * 2
+    alone = decoded(bundle, "boosted", tree, prompts, lengths)[1]
+    assert run["cycles"] == pytest.approx(alone * 2, abs=1)
+
+
 @pytest.mark.parametrize("draft", ["unquant", None], ids=["unquant", "inherited"])
 def test_a_quantised_target(bundles, draft):
     bundle = bundles("eagle")
     run = on_gpu(bundle, CHAIN, quantization="fp8", speculative_draft_model_quantization=draft)
     assert run["tokens"] == plain_greedy(bundle)
-    assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, "sketch", CHAIN)[1]), rel=0.1)
+    assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, "boosted", CHAIN)[1]), rel=0.1)
 
 
-@pytest.mark.parametrize(("tree", "rejection"), [(TREE, False), (CHAIN, True)])
-def test_sampled_output_follows_the_target(bundles, tree, rejection):
-    bundle, temperature = bundles("sharp"), 1.75
+@pytest.mark.parametrize(
+    ("kind", "tree", "rejection"),
+    [("sharp", TREE, False), ("sharp", CHAIN, True), ("looping", CHAIN, True)],
+)
+def test_sampled_output_follows_the_target(bundles, kind, tree, rejection):
+    bundle, temperature = bundles(kind), 1.75
+    prompt = copying_prompts(bundle)[0][0] if kind == "looping" else PROMPTS[0]
     run = on_gpu(
         bundle,
         tree,
-        PROMPTS[:1] * 3000,
+        [prompt] * 3000,
         3,
         sampling=dict(temperature=temperature, ignore_eos=True),
         speculative_use_rejection_sampling=rejection,
@@ -85,9 +101,7 @@ def test_sampled_output_follows_the_target(bundles, tree, rejection):
         cuda_graph_max_bs_decode=32,
     )
     answers = [tuple(tokens) for tokens in run["tokens"]]
-    right, wrong = (
-        exact_distribution(bundle, PROMPTS[0], 3, Sampling(t)) for t in (temperature, 1.7)
-    )
+    right, wrong = (exact_distribution(bundle, prompt, 3, Sampling(t)) for t in (temperature, 1.7))
     fits, misfits = fit_p_value(answers, right), fit_p_value(answers, wrong)
     print(f"p {fits:.3f}; at 1.7, {misfits:.1e}; accept length {run.accept_length:.2f}")
     assert fits > 0.001 > misfits
@@ -116,4 +130,4 @@ def test_the_printed_line_with_a_trained_drafter(outside_data, tmp_path, drafter
     )
     with serving(printed_line(bundle), tmp_path, "cuda") as server:
         assert server.answer(ids, 128)[1] > 1.8
-        assert "RDK drafts with the" in server.log
+        assert "RDK drafts with the boosted head" in server.log

@@ -44,7 +44,7 @@ def without(name):
     return lambda tensors: {key: x for key, x in tensors.items() if not key.startswith(name)}
 
 
-def assert_serves_like_our_decoder(server, bundle, head="sketch"):
+def assert_serves_like_our_decoder(server, bundle, head="boosted"):
     tokens, accept_length = server.answer(PROMPTS[4], 48)
     ours, (cycles,) = decoded(bundle, head, TREE, PROMPTS[4:5], [48])
     assert [tokens] == ours == plain_greedy(bundle, PROMPTS[4:5], [48])
@@ -148,7 +148,7 @@ def test_qwen35s_mtp_layer_keeps_its_kind_and_shape(tmp_path, monkeypatch, engin
     assert "NEXTN --speculative-num-steps 2 --speculative-eagle-topk 1" in line
     with serving(line, tmp_path, more_models=more, **no_snapshots) as server:
         assert server.answer(PROMPTS[4], 48)[1] > 1.5
-        assert "RDK drafts with the sketch head" in server.log
+        assert "RDK drafts with the boosted head" in server.log
 
 
 def test_gemma_4_and_mimo_v2_are_refused_for_their_true_cause(bundles, tmp_path):

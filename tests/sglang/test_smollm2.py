@@ -41,13 +41,14 @@ def smol(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("head", "tree"), [("sketch", CHAIN), ("sketch", "3/4/8"), ("pruned", CHAIN), ("prior", CHAIN)]
+    ("head", "tree"), [("boosted", CHAIN), ("sketch", "3/4/8"), ("pruned", CHAIN), ("prior", CHAIN)]
 )
 def test_output_is_plain_decodings_and_accept_length_is_our_decoders(smol, head, tree):
     bundle, prompts, expected, source = smol
     token_map = dict(speculative_token_map=bundle.path / MAPS["blend"])
     flags = {
-        "sketch": dict(speculative_rdk_head=bundle.path),
+        "boosted": dict(speculative_rdk_head=bundle.path),
+        "sketch": dict(speculative_rdk_head=bundle.path, speculative_rdk_method="sketch"),
         "pruned": token_map | dict(speculative_rdk_method="pruned"),
         "prior": token_map | dict(speculative_weaker_drafter_probs=bundle.path / PROBS),
     }[head]
@@ -67,7 +68,7 @@ def test_output_is_plain_decodings_and_accept_length_is_our_decoders(smol, head,
     length = ours.figures["accept_length"].value
     print(f"accept length {run.accept_length:.3f} in SGLang, {length:.3f} in ours")
     assert run.accept_length == pytest.approx(length, rel=0.02)
-    if head == "sketch":
+    if head in ("boosted", "sketch"):
         hot = set(head_for(bundle, head).hot.tolist())
         assert sum(token not in hot for answer in expected for token in answer[1:]) > sum(
             run["cycles"]

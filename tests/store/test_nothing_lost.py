@@ -120,13 +120,14 @@ def test_a_rebuild_that_is_killed_as_its_files_move_is_finished_on_opening(
         (PROBS, "map {file} --size 300 --out {out}"),
         (PROBS, "compare {bundle} --probs {file}"),
         *((name, "show {bundle}") for name in sorted(store.FILES - {"manifest.json"})),
+        (store.RESTORED, "generate {bundle} Hi --head restored"),
     ],
 )
-def test_damage_that_keeps_a_files_length(folder, bundles, tmp_path, name, words):
+def test_damage_that_keeps_a_files_length(bundles, tmp_path, name, words):
+    whole = bundles("eagle3" if name == store.RESTORED else "eagle").path
+    folder = shutil.copytree(whole, tmp_path / "bundle")
     zero_half(folder / name)
-    places = dict(
-        bundle=folder, file=folder / name, whole=bundles("eagle").path, out=tmp_path / "out"
-    )
+    places = dict(bundle=folder, file=folder / name, whole=whole, out=tmp_path / "out")
     result = run(*words.format(**places).split(), code=1)
     assert f"{name} is" in result.stderr and "damaged" in result.stderr
     assert "sglang serve" not in result.stdout and not (tmp_path / "out").exists()

@@ -1,0 +1,66 @@
+"""What the context adds to a draft step on a GPU, with 8,192 tokens in every request.
+
+A step is the kernel that extends each row's branch, and then states to top tokens. The weights
+are random. The text has the word frequencies of a language, so that there is much to match.
+"""
+
+from typing import Any
+
+import torch
+import typer
+
+from experiments.common import record
+from rdk.evaluate.timer import microseconds
+from rdk.heads.boosted.boosted_head import BoostedHead
+from rdk.heads.boosted.numbers import Numbers
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.kernels.context import WINDOW, History
+from rdk.output_layer import OutputLayer
+from rdk.stats.moments import Moments
+
+SHAPES = [(128_256, 4096, 1792), (49_152, 576, 256)]  # V, d and the rank
+BATCHES = [(1, 1), (1, 8), (8, 1), (64, 1), (32, 8)]  # requests, and rows for each
+HOT, CANDIDATES, REPEATS = 1024, 256, 200
+
+
+def measure(sketch: SketchHead, boosted: BoostedHead, requests: int, each: int) -> dict[str, Any]:
+    device, rows = sketch.output.device, requests * each
+    history = History(requests, sketch.vocab_size, device)
+    zipf = 1 / torch.arange(1, sketch.vocab_size + 1)
+    for slot in range(requests):
+        history.start(slot, zipf.multinomial(WINDOW, replacement=True).tolist())
+    hidden = torch.randn(rows, sketch.dim, device=device, dtype=sketch.output.dtype)
+    slots, tokens = torch.arange(requests, device=device), torch.arange(rows, device=device) % 8
+    branch = boosted.kernels.grow(None, tokens, None)
+    picks = each + tokens.view(requests, each) if each > 1 else None
+
+    def with_context() -> object:
+        grown = boosted.kernels.grow(branch, tokens, picks, each)
+        return boosted.given(history.context(slots, grown)).topk(hidden, each)
+
+    without = microseconds(lambda: sketch.topk(hidden, each), device, REPEATS)
+    both = microseconds(with_context, device, REPEATS)
+    return dict(requests=requests, rows=rows, sketch=without, boosted=both, added=both - without)
+
+
+def heads(size: int, dim: int, rank: int) -> tuple[SketchHead, BoostedHead]:
+    output = OutputLayer.of(torch.randn(size, dim, device="cuda", dtype=torch.bfloat16).mul_(0.02))
+    fitter = SketchFitter(output, Moments.joint(torch.randn(2 * dim, dim).to(output.weight)))
+    fitted = FittedSketch(fitter.fit(rank), torch.randperm(size)[:HOT], CANDIDATES)
+    return SketchHead(output, fitted), BoostedHead(output, fitted, Numbers(weights=[1.0] * 7))
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    results = []
+    for size, dim, rank in SHAPES:
+        pair = heads(size, dim, rank)
+        for batch in BATCHES:
+            results.append(dict(V=size, d=dim, rank=rank) | measure(*pair, *batch))
+            print(results[-1], flush=True)
+    record("context_time", weights="random", unit="µs", results=results)
+
+
+if __name__ == "__main__":
+    typer.run(main)
