@@ -26,17 +26,11 @@ def is_nvidia(device: torch.device) -> bool:
 
 
 @triton.jit
-def await_inputs(OVERLAP: tl.constexpr, FENCE: tl.constexpr = False) -> None:
-    """Nothing that an earlier kernel writes may be read before this, and nothing be written.
-
-    After a `FENCE`, later kernels need not wait to read what was written before it.
-    """
+def await_inputs(OVERLAP: tl.constexpr) -> None:
+    """Nothing that an earlier kernel writes may be read before this, and nothing be written."""
     if OVERLAP:
-        if not FENCE:
-            cuda.gdc_launch_dependents()
+        cuda.gdc_launch_dependents()
         cuda.gdc_wait()
-        if FENCE:
-            cuda.gdc_launch_dependents()
 
 
 @triton.jit

@@ -5,14 +5,14 @@ from torch import Tensor
 
 from rdk.kernels import reference
 from rdk.kernels.finish import finish
-from rdk.kernels.match import grow, match
+from rdk.kernels.match import grow, match, matching
 from rdk.kernels.mix import mix
 from rdk.kernels.operands import Operands
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.scan import scan
 
-__all__ = ["Step", "grow", "match", "mix"]
+__all__ = ["Step", "grow", "match", "matching", "mix"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 

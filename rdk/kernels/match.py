@@ -1,5 +1,10 @@
 """Find the earlier places in a request that end as the draft does now, and what followed them."""
 
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -7,8 +12,6 @@ from torch import Tensor
 
 from rdk.kernels.common import await_inputs, launch_options
 from rdk.kernels.context import LONGEST, MATCHES, WINDOW, Context, Matches
-
-WARPS = 16
 
 
 @triton.jit
@@ -39,11 +42,9 @@ def _match(
     WINDOW: tl.constexpr,
     LONGEST: tl.constexpr,
     MATCHES: tl.constexpr,
-    EARLY: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    if not EARLY:
-        await_inputs(OVERLAP)
+    await_inputs(OVERLAP)
     row = tl.program_id(0)
     slot = tl.load(slots + row // each).to(tl.int64)
     length = tl.load(lengths + slot).to(tl.int32)
@@ -55,7 +56,7 @@ def _match(
     follower = _token(start + column, text, branch, length, first, wrap)
     running = follower >= 0
     matched = tl.zeros((WINDOW,), tl.int32)
-    for back in tl.static_range(1, LONGEST + 1):
+    for back in range(1, LONGEST + 1):
         latest = _token(end - back, text, branch, length, first, wrap)
         earlier = _token(start + column - back, text, branch, length, first, wrap)
         running &= (earlier == latest) & (latest >= 0)
@@ -68,9 +69,8 @@ def _match(
     everyone = tl.maximum(tl.sum(votes, 0), 0x10001)
     pick = tl.arange(0, MATCHES)
     found, sizes, won = tl.full((MATCHES,), -1, tl.int32), pick * 0 + 1, pick * 0
-    for i in tl.static_range(MATCHES):
-        if i > 0:
-            best = tl.max(keys, 0)
+    for i in range(MATCHES):
+        best = tl.max(keys, 0)
         token = _token(start + best % WINDOW, text, branch, length, first, wrap)
         same = follower == token
         keys = tl.where(same, 0, keys)
@@ -79,8 +79,6 @@ def _match(
         sizes = tl.where(here, best // WINDOW, sizes)
         won = tl.where(here, tl.sum(tl.where(same, votes, 0), 0), won)
 
-    if EARLY:
-        await_inputs(OVERLAP)
     cell = row * MATCHES + pick
     share = tl.where(found >= 0, (won & 0xFFFF) / (everyone & 0xFFFF), 1.0)
     tl.store(ids + cell, found)
@@ -89,8 +87,8 @@ def _match(
     tl.store(evidence + 3 * cell + 2, tl.log(share))
 
 
-def match(context: Context, rows: int, *, early: bool = False) -> Matches:
-    """As `reference.match`. If `early`, it runs beside the kernels before it, back to `project`."""
+def match(context: Context, rows: int) -> Matches:
+    """As `reference.match`."""
     tokens, each = context.tokens, context.rows_each(rows)
     branch = tokens if context.branch is None else context.branch.contiguous()
     if (tokens.dtype, branch.dtype) != (torch.int32, torch.int32) or not tokens.is_contiguous():
@@ -104,11 +102,34 @@ def match(context: Context, rows: int, *, early: bool = False) -> Matches:
             WINDOW=WINDOW,
             LONGEST=LONGEST,
             MATCHES=MATCHES,
-            EARLY=early,
-            num_warps=WARPS,
+            num_warps=16,
             **launch_options(tokens.device),
         )
     return Matches(ids, evidence)
+
+
+@contextmanager
+def matching(context: Context, rows: int) -> Iterator[Matches]:
+    """Matching needs no hidden state, so it runs on a second stream, beside the block's kernels.
+
+    The matches are ready after the block. A CUDA graph captures the two streams as two branches.
+    """
+    device = context.tokens.device
+    streams = torch.get_device_module(device)
+    main, second = streams.current_stream(device), _second_stream(device)
+    second.wait_stream(main)
+    with streams.stream(second):
+        matches = match(context, rows)
+    try:
+        yield matches
+    finally:
+        main.wait_stream(second)
+
+
+@functools.cache
+def _second_stream(device: torch.device) -> Any:
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        return torch.get_device_module(device).Stream(priority=-1)
 
 
 @triton.jit(do_not_specialize=["depth", "each", "first"])

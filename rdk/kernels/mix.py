@@ -67,7 +67,7 @@ def mix(
             MATCHES=MATCHES,
             FLOOR=FLOOR,
             BLOCK=triton.next_power_of_2(width),
-            num_warps=4 if width <= 2048 else 16,
+            num_warps=16,
             **launch_options(logits.device),
         )
     return new_logits, new_ids

@@ -39,7 +39,7 @@ def _project(
     n = first + tl.arange(0, BLOCK_N)
     column = n - RANK - LIFTED  # among the hot rows
     is_hot = first >= RANK + LIFTED
-    await_inputs(OVERLAP, FENCE=True)
+    await_inputs(OVERLAP)
     hot_row = tl.load(hot + column, (column >= 0) & (column < HOT), 0)
     token = tl.load(tokens + hot_row)
     source = weight if is_hot else projection

@@ -1,5 +1,7 @@
 """The draft step in plain torch: the path for every device without Triton, and the oracle."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -80,7 +82,7 @@ def finite(logits: Tensor) -> Tensor:
     return logits.nan_to_num(EXCLUDED).clamp(EXCLUDED, -EXCLUDED)
 
 
-def match(context: Context, rows: int, *, early: bool = False) -> Matches:
+def match(context: Context, rows: int) -> Matches:
     """Where each row's latest tokens occurred before, and what followed there."""
     slots = context.slots.long().repeat_interleave(context.rows_each(rows))
     lengths, width = context.lengths[slots], context.tokens.shape[1]
@@ -109,6 +111,11 @@ def match(context: Context, rows: int, *, early: bool = False) -> Matches:
         facts = torch.cat([(best // WINDOW).log(), of_longest, of_all.log()], 1)
         evidence.append(facts.where(best > 0, 0))
     return Matches(torch.cat(ids, 1), torch.stack(evidence, 1))
+
+
+def matching(context: Context, rows: int) -> AbstractContextManager[Matches]:
+    """For use after the block, beside which the fused kernels find them."""
+    return nullcontext(match(context, rows))
 
 
 def grow(branch: Tensor | None, tokens: Tensor, picks: Tensor | None, first: int = 0) -> Tensor:

@@ -138,9 +138,15 @@ def test_mixing_raises_the_matched_tokens_and_scores_each_once(kernels):
 @gpu
 def test_graph_replays_follow_the_history():
     history, slots = History(4, 20, DEVICE), tensor([0, 0])
-    fused.match(history.context(slots), 2)
+
+    def step():
+        with fused.matching(history.context(slots.clone()), 2) as found:
+            slots.add_(0)
+        return reference.Matches(*(tensor.clone() for tensor in found))
+
+    step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        matches = fused.match(history.context(slots), 2)
+        matches = step()
     for seed in range(8):
         texts = [random.Random(seed + i / 2).choices(range(20), k=1500 * seed + 9) for i in (0, 1)]
         slots.copy_(tensor([seed % 4, (seed + 1) % 4]))

@@ -41,10 +41,11 @@ class BoostedHead(SketchHead):
         return head
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        logits, ids = super().score(hidden)
         if self._context is None or not self.takes_context:
+            logits, ids = super().score(hidden)
             return logits if self.numbers.scale == 1 else logits * self._numbers[0], ids
-        matches = self.kernels.match(self._context, len(hidden), early=True)
+        with self.kernels.matching(self._context, len(hidden)) as matches:
+            logits, ids = super().score(hidden)
         logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
         return logits, ids
 
