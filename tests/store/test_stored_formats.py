@@ -1,4 +1,4 @@
-"""Format 1 must open in every later version, so these fixtures are never made again."""
+"""Each format must open in every later version, so these fixtures are never made again."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import torch
 
 import rdk
 from rdk.heads.registry import HEADS
+from rdk.serving.engine import Options
 from rdk.store.bundle import MAPS, PROBS, verify
 from rdk.store.contents import statistics_of
 from rdk.store.origin import read_origin
@@ -16,6 +17,8 @@ from rdk.store.record import read_record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+SECOND = FIXTURES.with_name("format-2")
+BOOSTED = json.loads((SECOND / "expected.json").read_text())
 
 
 def numbers(rows):
@@ -23,7 +26,7 @@ def numbers(rows):
     return (torch.arange(rows * 32).square() % 1009 / 1009 - 0.5).view(rows, 32)
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", [name for name in HEADS if HEADS[name].needs != "boost"])
 def test_every_head_of_a_bundle_drafts_as_it_did(name):
     probs, ids = rdk.load_head(FIXTURES / "bundle", numbers(300), name).topk(
         2 * numbers(300)[280:283], 2
@@ -53,6 +56,38 @@ def test_a_record_and_a_maps_fingerprint():
     assert (record.calibration.fit.drafter.count, len(record.calibration.held_out)) == (40, 10)
     assert record.calibration.fit.counts.nonzero().tolist() == [[5], [7]]
     assert read_origin(FIXTURES / "map.pt").vocab_size == 300
+
+
+@pytest.mark.parametrize("case", BOOSTED)
+def test_every_head_of_a_format_2_bundle_drafts_as_it_did(case):
+    """An EAGLE-3 head with the even rows of its target's."""
+    (name, _, sampled), weight = case.partition("-"), numbers(300)
+    head = rdk.load_head(
+        SECOND / "bundle", weight[::2], name, target_weight=weight, sampled=bool(sampled)
+    )
+    probs, ids = head.given(torch.tensor([5, 41, 9, 5])).topk(2 * weight[280:283], 2)
+    assert ids.tolist() == BOOSTED[case]["ids"]
+    torch.testing.assert_close(probs, torch.tensor(BOOSTED[case]["probs"]), atol=1e-4, rtol=0)
+
+
+def test_a_format_2_bundle_and_record_are_whole():
+    verify(bundle := rdk.open_bundle(SECOND / "bundle"))
+    record = read_record(SECOND / "record")
+    for about in (bundle.about, record.about):
+        assert (about.serving.tree, about.serving.dtype) == ("3/1/4", "bfloat16")
+        assert about.draft_marks == {"fc.weight": [1, 2, 3, 4, 5, 6, 7, 8]}
+    assert statistics_of(bundle).drafter.count == 600
+    assert torch.equal(record.output.target.weight, numbers(300))
+    assert torch.equal(record.output.weight, numbers(300)[record.output.token_ids])
+    calibration = record.calibration
+    assert len(calibration.lessons) == len(calibration.trials) == len(calibration.held_out) == 12
+    assert calibration.lessons["evidence"].shape == (12, 4, 3)
+
+
+def test_format_1_has_no_boosted_head_and_serves_its_sketch():
+    assert Options(str(FIXTURES / "bundle")).head == "sketch"
+    with pytest.raises(rdk.RdkError, match="no boosted head: run `rdk build` again"):
+        rdk.load_head(FIXTURES / "bundle", numbers(300), "boosted")
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
