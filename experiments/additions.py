@@ -14,6 +14,7 @@ from torch import Tensor
 import rdk
 from experiments.common import record
 from rdk.heads.boosted.boosted_head import BoostedHead, ContextHead
+from rdk.kernels.context import MATCHES
 
 TUNING = Path(__file__).parent / "prompts" / "tuning.jsonl"
 
@@ -30,11 +31,11 @@ class Seen(ContextHead):
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         logits, ids = super().score(hidden)
         if (context := self._context) is not None:
-            own = ids.shape[1] - self.kernels.match(context, len(ids)).ids.shape[1]
             slots = context.slots.repeat_interleave(context.rows_each(len(ids)))
-            for row, slot in enumerate(slots):
-                text = context.tokens[slot, : context.lengths[slot]]
-                logits[row, :own] += self.BONUS * torch.isin(ids[row, :own], text)
+            text = context.tokens[slots].long()
+            real = torch.arange(text.shape[1], device=text.device) < context.lengths[slots, None]
+            seen = logits.new_zeros(len(ids), self.vocab_size).scatter_add_(1, text, real.float())
+            logits[:, :-MATCHES] += self.BONUS * seen.gather(1, ids[:, :-MATCHES]).sign()
         return logits, ids
 
 

@@ -7,6 +7,7 @@ from .commands.check import check as check
 from .commands.compare import compare as compare
 from .commands.convert import convert as convert
 from .commands.count import count as count
+from .commands.fit_head import fit_head as fit_head
 from .commands.generate import Generation as Generation
 from .commands.generate import generate as generate
 from .commands.load_head import load_head as load_head

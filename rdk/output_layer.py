@@ -91,6 +91,15 @@ class OutputLayer:
     def rows(self, rows: Tensor) -> Tensor:
         return self.weight[rows.to(self.device)]
 
+    def rows_anywhere(self, rows: Tensor) -> Tensor:
+        """In float32, by their place among the rows of all ranks, each of which must call this."""
+        if (shard := self.shard) is None:
+            return self.rows(rows).float()
+        own = (rows - shard.start).to(self.device)
+        here = (own >= 0) & (own < len(self.weight))
+        parts = shard.gather(self.rows(own * here) * here[:, None])
+        return parts.view(len(rows), -1, self.dim).sum(1).float()
+
     def chunks(self) -> Iterator[Tensor]:
         """All rows in order, in float32, without ever holding a copy of the whole."""
         return (chunk.float() for chunk in self.weight.split(CHUNK))

@@ -1,4 +1,4 @@
-"""The processes that torchrun started, or just this one."""
+"""The processes that torchrun or an engine started, or just this one."""
 
 import atexit
 import os
@@ -28,6 +28,21 @@ class Ranks:
         # Ranks meet only at the end, perhaps hours apart, and with their results on the CPU.
         group = distributed.new_group(backend="gloo", timeout=timedelta(days=7))
         return Ranks(distributed.get_rank(), distributed.get_world_size(), group)
+
+    @staticmethod
+    def apart() -> "Ranks":
+        """Of an engine's processes, in a new group: one thread can use it beside the engine."""
+        if not distributed.is_initialized() or distributed.get_world_size() == 1:
+            return Ranks()
+        group = distributed.new_group(backend="gloo")
+        return Ranks(distributed.get_rank(), distributed.get_world_size(), group)
+
+    def gather(self, own: T) -> list[T]:
+        """Every rank's, on every rank."""
+        everyone = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(everyone, own, self.group)
+        return everyone
 
     def meet(self) -> None:
         if self.size > 1:

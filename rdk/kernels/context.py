@@ -36,6 +36,7 @@ class Context:
     lengths: Tensor  # int64 [slots]
     slots: Tensor  # [B]
     branch: Tensor | None = None  # int32 [M, depth]: what each row has drafted so far
+    ends: Tensor | None = None  # int64 [B]: if given, it stands in for the requests' lengths
 
     @staticmethod
     def of(texts: Tensor, lengths: Tensor | None = None) -> "Context":

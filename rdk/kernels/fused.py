@@ -23,8 +23,8 @@ class Step(reference.Step):
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
 
-    def operands_changed(self) -> None:
-        """The kernels read the operands where they lie."""
+    def tensors(self) -> list[Tensor]:
+        return self.operands.tensors()
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         op = self.operands

@@ -28,7 +28,7 @@ def _token(
     return tl.load(where, place >= first, -1)
 
 
-@triton.jit(do_not_specialize=["width", "depth", "each"])
+@triton.jit(do_not_specialize=["width", "depth", "each", "by_slot"])
 def _match(
     tokens: tl.tensor,
     lengths: tl.tensor,
@@ -39,6 +39,7 @@ def _match(
     width: tl.tensor,
     depth: tl.tensor,
     each: tl.tensor,
+    by_slot: tl.tensor,
     WINDOW: tl.constexpr,
     LONGEST: tl.constexpr,
     MATCHES: tl.constexpr,
@@ -47,7 +48,7 @@ def _match(
     await_inputs(OVERLAP)
     row = tl.program_id(0)
     slot = tl.load(slots + row // each).to(tl.int64)
-    length = tl.load(lengths + slot).to(tl.int32)
+    length = tl.load(lengths + tl.where(by_slot > 0, slot, row // each)).to(tl.int32)
     text, branch, end = tokens + slot * width, branches + row * depth, length + depth
     start, wrap = end - WINDOW, width - 1
     first = tl.maximum(start, 0)
@@ -93,12 +94,13 @@ def match(context: Context, rows: int) -> Matches:
     branch = tokens if context.branch is None else context.branch.contiguous()
     if (tokens.dtype, branch.dtype) != (torch.int32, torch.int32) or not tokens.is_contiguous():
         raise ValueError("a context's tokens must be contiguous int32")
+    lengths = context.lengths if context.ends is None else context.ends
     ids = torch.empty(rows, MATCHES, dtype=torch.long, device=tokens.device)
     evidence = torch.empty(rows, MATCHES, 3, dtype=torch.float32, device=tokens.device)
     with torch.cuda.device_of(tokens):
         _match[(rows,)](
-            *(tokens, context.lengths.contiguous(), context.slots.contiguous(), branch),
-            *(ids, evidence, tokens.shape[1], context.depth, each),
+            *(tokens, lengths.contiguous(), context.slots.contiguous(), branch),
+            *(ids, evidence, tokens.shape[1], context.depth, each, int(context.ends is None)),
             WINDOW=WINDOW,
             LONGEST=LONGEST,
             MATCHES=MATCHES,

@@ -1,7 +1,7 @@
 """A fitted sketch, and the order in which the kernels read it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,8 @@ EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it
 class Sketch:
     """Token t's logit, up to a constant, is about scale[t] * (levels[t] @ z) + bias[t].
 
-    z = round(gain * projection @ h - offset), held to int8. The levels are -3, -1, 1 and 3.
+    z = round(gain * projection @ h - offset), held to int8, for the state h scaled to `length`,
+    which changes no ranking. The levels are -3, -1, 1 and 3.
     """
 
     projection: Tensor  # bfloat16 [r, d], within [-1, 1] so that float16 can hold it too
@@ -29,6 +30,8 @@ class Sketch:
     codes: Tensor  # int8 [V, r / 4], see `pack`
     scale: Tensor  # bfloat16 [V]
     bias: Tensor  # bfloat16 [V]
+    # float32 []. With 0, as in format 1, a state is taken as it comes.
+    length: Tensor = field(default_factory=lambda: torch.zeros(()))
 
 
 def pack(levels: Tensor) -> Tensor:
@@ -133,6 +136,7 @@ def arrange(
         codes=sketch.codes.to(device)[rows],
         scale=sketch.scale.to(device)[rows],
         bias=bias[rows].masked_fill(excluded.flatten(), EXCLUDED),
+        length=sketch.length.to(device, copy=True),
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
     return Operands(weight, restored, tokens, ordered, hot, slices, groups, lanes, reach)

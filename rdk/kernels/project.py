@@ -9,6 +9,24 @@ from rdk.kernels.common import await_inputs, finite, launch_options
 from rdk.kernels.operands import Operands
 
 
+@triton.jit
+def _scale_to(
+    length: tl.tensor,
+    hidden: tl.tensor,
+    m: tl.tensor,
+    rows: tl.tensor,
+    D: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+) -> tl.tensor:
+    """For each of these rows, the factor that gives its state this length."""
+    squares = tl.zeros((BLOCK_M, 256), tl.float32)
+    for start in tl.range(0, D, 256, num_stages=1, loop_unroll_factor=8):
+        k = start + tl.arange(0, 256)
+        state = tl.load(hidden + m[:, None] * D + k, (m < rows)[:, None] & (k < D), 0.0)
+        squares += state.to(tl.float32) * state.to(tl.float32)
+    return tl.where(length > 0, length / tl.sqrt(tl.maximum(tl.sum(squares, 1), 1e-30)), 1.0)
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _project(
     hidden: tl.tensor,
@@ -22,6 +40,7 @@ def _project(
     logits: tl.tensor,
     ids: tl.tensor,
     gain: tl.tensor,
+    length: tl.tensor,
     rows: tl.tensor,
     D: tl.constexpr,
     RANK: tl.constexpr,
@@ -65,7 +84,8 @@ def _project(
     elif first >= RANK:
         tl.store(lifted + m[:, None] * LIFTED + n - RANK, total, (m < rows)[:, None])
     else:
-        query = tl.floor(total * tl.load(gain) - tl.load(offset + n) + 0.5)
+        scale = tl.load(gain) * _scale_to(tl.load(length), hidden, m, rows, D, BLOCK_M)
+        query = tl.floor(total * scale[:, None] - tl.load(offset + n) + 0.5)
         query = tl.where(query > -127, tl.minimum(query, 127), -127)
         tl.store(z + m[:, None] * RANK + n, query.to(tl.int8), (m < rows)[:, None])
 
@@ -85,7 +105,7 @@ def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[
     columns = len(sketch.projection) + len(op.hot)
     _project[triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(columns, tile["BLOCK_N"])](
         *(hidden, sketch.projection, sketch.offset, op.weight, op.hot, op.tokens),
-        *(z, lifted, logits, ids, sketch.gain, rows),
+        *(z, lifted, logits, ids, sketch.gain, sketch.length, rows),
         D=dim,
         RANK=op.rank,
         LIFTED=op.lifted,

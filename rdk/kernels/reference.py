@@ -17,16 +17,13 @@ class Step:
         # Without VNNI, torch's int8 matmul is a plain loop. float32 holds the same sums exactly.
         vnni = torch.cpu.get_capabilities().get("avx512_vnni", False)
         self._integer = operands.weight.is_cpu and vnni
-        self._levels, self._first = self._unpacked()
+        kind = torch.int8 if self._integer else torch.float32
+        self._levels = unpack(operands.sketch.codes).to(kind)
+        self._first = torch.cat([operands.sketch.projection, operands.weight[operands.hot]]).float()
 
-    def operands_changed(self) -> None:
-        for held, new in zip((self._levels, self._first), self._unpacked(), strict=True):
-            held.copy_(new)
-
-    def _unpacked(self) -> tuple[Tensor, Tensor]:
-        op = self.operands
-        levels = unpack(op.sketch.codes).to(torch.int8 if self._integer else torch.float32)
-        return levels, torch.cat([op.sketch.projection, op.weight[op.hot]]).float()
+    def tensors(self) -> list[Tensor]:
+        """All that a fit decides."""
+        return [*self.operands.tensors(), self._levels, self._first]
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """[M, d] to exact float32 logits and their tokens, [M, width]: hot first, then candidates.
@@ -47,7 +44,9 @@ class Step:
         hidden = hidden.float()
         sizes = [op.rank, op.lifted, len(op.hot)]
         z, lifted, hot_logits = linear(hidden, self._first).split(sizes, 1)
-        z = (z * sketch.gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
+        size = hidden.square().sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+        gain = sketch.gain * (sketch.length / size).where(sketch.length > 0, 1)
+        z = (z * gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
 
         matmul = torch._int_mm if self._integer else torch.mm
         query = z.T.to(self._levels.dtype).contiguous()  # the matmul is fastest this way round
@@ -85,7 +84,8 @@ def finite(logits: Tensor) -> Tensor:
 def match(context: Context, rows: int) -> Matches:
     """Where each row's latest tokens occurred before, and what followed there."""
     slots = context.slots.long().repeat_interleave(context.rows_each(rows))
-    lengths, width = context.lengths[slots], context.tokens.shape[1]
+    ends = context.lengths[context.slots.long()] if context.ends is None else context.ends
+    lengths, width = ends.repeat_interleave(context.rows_each(rows)), context.tokens.shape[1]
     span = min(WINDOW, max([LONGEST, *lengths.tolist()]) if slots.is_cpu else max(width, LONGEST))
     places = lengths[:, None] + torch.arange(-span, 0, device=slots.device)
     text = context.tokens[slots[:, None], places % width].where(places >= 0, -1)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from rdk.arguments import one_of
 from rdk.store.bundle import Bundle, open_bundle
-from rdk.store.manifest import Models, Serving
+from rdk.store.manifest import MANIFEST, Models, Serving
 
 if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
+    import torch
     from torch import Tensor
 
     from rdk.heads.head import Head
@@ -19,6 +21,7 @@ if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
     from rdk.output_layer import OutputLayer
 
 LAUNCHERS = {"sglang": "rdk.sglang.launcher"}
+AUTO = "auto"  # in the place of a bundle
 
 Batch = list[tuple[list[int], dict[str, Any]]]  # each request's ids and sampling parameters
 
@@ -32,12 +35,24 @@ class Options:
     probs: str | None = None
     record: str | None = None
     token_map: str | None = None
+    refit: bool = False
+
+    @property
+    def is_auto(self) -> bool:
+        """A bundle in a folder of that name is still a bundle."""
+        return self.bundle == AUTO and not Path(AUTO, MANIFEST).exists()
+
+    @property
+    def learns(self) -> bool:
+        return self.refit or self.is_auto
 
     @property
     def head(self) -> str | None:
         """The head that drafts, or None for the engine's own."""
         if self.method is not None:
             return self.method
+        if self.is_auto:
+            return "boosted"
         if self.bundle is not None:
             return open_bundle(self.bundle).about.best_head
         return "prior" if self.probs is not None else "pruned" if self.token_map else None
@@ -48,20 +63,30 @@ class Cycle:
     """Of a batch's real requests, once the target has verified their drafts."""
 
     requests: list[str]  # their ids
-    chosen: Tensor  # [B]: the target's token in the place of each draft's first
-    context: Context  # with all tokens up to the next draft
+    tokens: Tensor  # [B, n]: the accepted drafts, and after them the target's own token
+    counts: Tensor  # [B]: how many of those are real
+    context: Context | None  # with all tokens up to the next draft, if it was asked for
+
+
+# The depth, the [requests, n, d] states, and with a context their [requests, n, depth] branches.
+OnStates = Callable[[int, "Tensor", "Tensor | None"], None]
+OnCycle = Callable[[Cycle], None]
 
 
 class Engine(Protocol):
-    """One rank of a server, when its drafter has weights and no graph is captured yet."""
+    """One rank of a server. Its methods can be called once its KV cache is sized."""
 
     models: Models
     serving: Serving
+    device: torch.device
+    head_shape: tuple[int, int]  # the most rows on this rank, and their width
     steps: int
     topk: int
     draft_revision: str | None
     is_first_rank: bool
     samples_drafts: bool  # whether they are drawn from the head's distribution
+    fixed_shape: bool  # whether every cycle drafts `steps` deep
+    has_metrics: bool  # whether this rank's prometheus_client series get served
 
     def output_layer(self) -> OutputLayer:
         """The drafter's head, or this rank's shard of it."""
@@ -69,14 +94,24 @@ class Engine(Protocol):
     def draft_with(self, head: Head) -> None:
         """If the head `takes_context`, each call is `given` its requests' tokens."""
 
-    def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
-        """What `hook` returns is added to the update's reply."""
+    def probe(self, states: Tensor) -> bool:
+        """Whether the drafter's last step, run on these [M, d] states, gives what our head did."""
 
-    def watch_drafts(
-        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[Cycle], None]
+    def describe(self, hook: Callable[[], dict[str, Any]]) -> None:
+        """What `hook` returns becomes part of what the server says of itself."""
+
+    def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
+        """`before` they change or leave the device. What `changed` returns joins the reply."""
+
+    def watch_drafts(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
+        """`on_states` may run inside a CUDA graph, with padding at the end. Depth 0 comes last, as
+        it begins the next draft, and then `on_cycle`, on the stream that drafts."""
+
+    def watch_results(
+        self, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
     ) -> None:
-        """`on_states(depth, [requests, n, d])` may run inside a CUDA graph, with padding at the
-        end. Depth 0 comes last, as it begins the next draft, and then `on_cycle`."""
+        """`on_accepted` gets a cycle's accepted drafts once the host has them. `on_idle` runs on
+        the stream that drafts, as often on one rank as on any other."""
 
     def watch_requests(
         self,

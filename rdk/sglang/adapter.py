@@ -1,19 +1,18 @@
-"""Every name of SGLang's draft worker and scheduler that RDK relies on, in 1.0.1 and 0.5.23.
+"""The names of SGLang's draft worker and scheduler that RDK relies on, in 1.0.1 and 0.5.23.
 
-`plugin` has those of the server's arguments, `proposal` those of the draft step's top-k, and
-`context` those of the requests' tokens.
+`plugin` has those of the server's arguments, `proposal` those of the draft step's top-k, `context`
+those of the requests' tokens, and `watching` those of what happens while it serves.
 """
 
 import re
-import signal
-import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
-from sglang.srt.runtime_context import get_model, get_parallel, get_spec
+from sglang.srt.runtime_context import get_model, get_observability, get_parallel, get_spec
 from torch import Tensor
 
 from rdk.drafters.kinds import MTP
@@ -22,8 +21,9 @@ from rdk.files import model_reference
 from rdk.heads.head import Head
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer, Shard, row_ids
-from rdk.serving.engine import Cycle, Options
-from rdk.serving.install import install
+from rdk.serving.engine import OnCycle, OnStates, Options
+from rdk.serving.install import installed
+from rdk.sglang import watching
 from rdk.sglang.context import Follower
 from rdk.sglang.flags import with_token_map
 from rdk.sglang.hooks import after, around
@@ -52,9 +52,18 @@ def init_model_worker(original: Callable[..., None], scheduler: Any, options: Op
     if options.head:  # it gives the target's ids, so the worker must not prune rows or map ids
         EagleDraftWorker.init_token_map = lambda worker: forget_map(None, worker)
         after(EagleDraftWorker, "init_lm_head", forget_map)
-    after(scheduler, "init_memory_pools", lambda _: install(options, SGLangEngine(scheduler)))
-    original(scheduler)
-    worker = scheduler.draft_worker.draft_worker
+    with ExitStack() as starting:
+
+        def size_caches(original: Callable[[], None]) -> None:
+            engine = SGLangEngine(scheduler)
+            starting.enter_context(installed(options, engine, original))
+
+        around(scheduler, "init_memory_pools", size_caches)
+        original(scheduler)
+        _refuse_fused_drafts(scheduler.draft_worker.draft_worker)
+
+
+def _refuse_fused_drafts(worker: Any) -> None:
     runtime = getattr(worker, "draft_runtime", None)
     if runtime is not getattr(type(worker), "draft_runtime", None):
         raise RdkError(f"SGLang's fused {type(runtime).__name__} would bypass RDK's head")
@@ -80,6 +89,13 @@ class SGLangEngine:
         self.draft_revision: str | None = spec.speculative_draft_model_revision
         self.is_first_rank: bool = get_parallel().tp_rank == 0
         self.samples_drafts: bool = spec.speculative_use_rejection_sampling
+        self.fixed_shape = not getattr(spec, "speculative_adaptive", False)
+        self.has_metrics: bool = self.is_first_rank and get_observability().enable_metrics
+        runner = self._worker.draft_runner
+        self._probed: list[object] | None = None
+        self.device = torch.device(runner.device)
+        rows = self._worker.target_worker.model_config.vocab_size // get_parallel().tp_size
+        self.head_shape: tuple[int, int] = rows, runner.model_config.hidden_size
 
     @cached_property
     def _follower(self) -> Follower:
@@ -111,62 +127,66 @@ class SGLangEngine:
 
         def draft(hidden: Tensor, *_: object, **__: object) -> Tensor | Proposal:
             now = head.given(follower.context()) if follower else head
-            if not self.samples_drafts:
-                return Proposal(*now.topk(hidden, self.topk), head.vocab_size)
-            # The verifier needs the whole distribution. SGLang's checks take -inf for an overflow.
-            return now.probs(hidden).log().clamp(min=-1e30)
+            result: Tensor | Proposal
+            if self.samples_drafts:
+                # The verifier needs it whole. SGLang's checks would take -inf for an overflow.
+                result = now.probs(hidden).log().clamp(min=-1e30)
+            else:
+                result = Proposal(*now.topk(hidden, self.topk), head.vocab_size)
+            if self._probed is not None:
+                self._probed.append(result)
+            return result
 
         if not self.samples_drafts:
             accept_proposals(eagle_worker_v2)
         self._model.logits_processor._get_logits = torch.compiler.disable(draft)
 
-    def after_weight_updates(self, hook: Callable[[], str | None]) -> None:
+    def probe(self, states: Tensor) -> bool:
+        from sglang.srt.layers.logits_processor import LogitsMetadata
+        from sglang.srt.model_executor.forward_batch_info import ForwardMode
+
+        zeros = torch.zeros(len(states), dtype=torch.long, device=states.device)
+        batch, self._probed = LogitsMetadata(ForwardMode.DECODE), []
+        batch.req_pool_indices = zeros
+        output = self._model.logits_processor(zeros, states, self._model.lm_head, batch)
+        ours, self._probed = self._probed, None
+        return any(output.next_token_logits is logits for logits in ours)
+
+    def describe(self, hook: Callable[[], dict[str, Any]]) -> None:
+        def at_start(info: dict[str, Any]) -> None:
+            info["rdk"] = {key: hook()[key] for key in ("head", "rank", "bundle")}
+
+        def live(reply: Any, *_: object) -> None:
+            reply.internal_state["rdk"] = hook()
+
+        after(self._scheduler, "get_init_info", at_start)
+        after(self._scheduler, "get_internal_state", live)
+
+    def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
         from sglang.srt.managers.scheduler_components import weight_updater
 
+        def touching(original: Callable[..., Any], *args: Any) -> Any:
+            before()
+            return original(*args)
+
         def amend(reply: Any, *_: object) -> None:
-            if remark := hook():
+            if remark := changed():
                 reply.message = f"{reply.message} {remark}"
 
+        manager = weight_updater.SchedulerWeightUpdaterManager
+        for name in (*_WEIGHT_UPDATES, "release_memory_occupation"):
+            around(manager, name, touching)
         for name in _WEIGHT_UPDATES:
-            after(weight_updater.SchedulerWeightUpdaterManager, name, amend)
+            after(manager, name, amend)
 
-    def watch_drafts(
-        self, on_states: Callable[[int, Tensor], None], on_cycle: Callable[[Cycle], None]
+    def watch_drafts(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
+        follower = self._follower if with_context else None
+        watching.drafts(self._worker, self.topk, follower, on_states, on_cycle)
+
+    def watch_results(
+        self, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
     ) -> None:
-        worker, processor = self._worker, self._model.logits_processor
-        depth, eager, history = 0, list[Tensor](), self._follower.history
-
-        def drafting(original: Any, *args: Any, **kwargs: Any) -> Any:
-            nonlocal depth
-            depth = 1
-            try:
-                return original(*args, **kwargs)
-            finally:
-                depth = 0
-
-        def seen(_: object, hidden: Tensor, *args: object, **kwargs: object) -> None:
-            nonlocal depth
-            if depth and len(hidden):
-                on_states(depth, hidden.view(-1, self.topk, hidden.shape[1]))
-                depth += 1
-            elif hidden.is_cuda and torch.cuda.is_current_stream_capturing():
-                on_states(0, hidden[:, None])  # the graph has picked each request's last token
-            else:
-                eager[:] = [hidden]
-
-        def extending(original: Any, batch: Any, result: Any, **kwargs: Any) -> None:
-            eager.clear()
-            original(batch, result, **kwargs)
-            if eager and batch.reqs:
-                rows = eager.pop().unflatten(0, (len(batch.reqs), -1))
-                on_states(0, rows.take_along_dim(result.accept_lens.long()[:, None, None] - 1, 1))
-            if requests := [request.rid for request in batch.reqs]:
-                chosen = result.next_token_ids.view(len(requests), -1)[:, 0]
-                on_cycle(Cycle(requests, chosen, history.context(batch.req_pool_indices)))
-
-        around(worker, "draft_forward", drafting)
-        after(processor, "_get_logits", torch.compiler.disable(seen))
-        around(worker, "_draft_extend_for_decode", extending)
+        watching.results(self._scheduler, on_accepted, on_idle)
 
     def watch_requests(
         self,
@@ -174,28 +194,7 @@ class SGLangEngine:
         on_idle: Callable[[], None],
         on_flush: Callable[[], None],
     ) -> None:
-        def processed(_: object, batch: Any, *args: object, **kwargs: object) -> None:
-            for request in batch.reqs:
-                # Overlapped scheduling shows a finished request once more.
-                if request.finished() and not hasattr(request, "_rdk_counted"):
-                    request._rdk_counted = True
-                    on_answer(list(request.output_ids_through_stop))
-
-        after(self._scheduler, "process_batch_result", processed)
-        after(self._scheduler, "on_idle", lambda *_: on_idle())
-        after(self._scheduler, "flush_cache", lambda *_, **__: on_flush())
-
-        def serving(original: Callable[[], None]) -> None:
-            # A signal to the whole group of processes would end this one with no word.
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-            try:
-                original()
-            except (KeyboardInterrupt, SystemExit):  # after any other, the device may hang
-                on_flush()
-                raise
-            on_flush()
-
-        around(self._scheduler, "run_event_loop", serving)
+        watching.requests(self._scheduler, on_answer, on_idle, on_flush)
 
 
 def _plain(layer: Any, vocab_size: int) -> OutputLayer | None:

@@ -24,7 +24,11 @@ class Flag(NamedTuple):
 
 # By the field of `Options` that each gives.
 FLAGS = {
-    "bundle": Flag("--speculative-rdk-head", "DIR", "Draft with the head of this RDK bundle."),
+    "bundle": Flag(
+        "--speculative-rdk-head",
+        "DIR",
+        "Draft with the head of this RDK bundle, or with `auto`: one that the server fits itself.",
+    ),
     "method": Flag(
         "--speculative-rdk-method",
         "NAME",
@@ -38,6 +42,7 @@ FLAGS = {
     ),
     "record": Flag("--speculative-rdk-record", "DIR", "Record here, for `build --from-record`."),
 }
+REFIT = Flag("--speculative-rdk-refit", "", "Let a bundle's head learn from the server's traffic.")
 TOKEN_MAP = Flag("--speculative-token-map", "FILE", "SGLang's own: draft only the ids in this map.")
 
 SUPPORTED = ("1.0.1", "0.5.23")
@@ -48,7 +53,8 @@ _REFUSED = ("enable_nvidia_megakernel", "enable_dp_attention", "enable_dp_lm_hea
 def take(values: dict[str, Any]) -> Options | None:
     """Remove our flags from parsed arguments or keyword arguments."""
     taken = {field: values.pop(flag.keyword, None) for field, flag in FLAGS.items()}
-    given = {field: os.fspath(value) for field, value in taken.items() if value is not None}
+    given: dict[str, Any] = {field: os.fspath(x) for field, x in taken.items() if x is not None}
+    given |= {"refit": True} if values.pop(REFIT.keyword, False) else {}
     return Options(**given) if given else None
 
 

@@ -75,6 +75,7 @@ def _add_cli_args(original: Callable[..., None], parser: argparse.ArgumentParser
     group = parser.add_argument_group("RDK")
     for flag in flags.FLAGS.values():
         group.add_argument(flag.name, metavar=flag.metavar, help=flag.help)
+    group.add_argument(flags.REFIT.name, action="store_true", help=flags.REFIT.help)
 
 
 def _from_cli_args(original: Callable[..., Any], args: argparse.Namespace) -> Any:

@@ -94,7 +94,7 @@ class Materials:
         """It refuses any weights but those that it was fitted to."""
         stored = self._stored.sketch
         stored.fingerprint.check(self.output, f"the sketch in {self.bundle.path}")
-        return stored.fitted
+        return stored.fitted.of_rank(self.output)
 
     def boost(self, additions: Additions | None) -> tuple[OutputLayer, FittedSketch, Numbers]:
         """With these additions, or else with those that paid."""
@@ -116,7 +116,7 @@ class Materials:
             )
         stored.fingerprint.check(output.target, f"the restored rows in {path}")
         layer = RestoredLayer.joining(output, output.target, stored.bridge, numbers.offset)
-        return layer, stored.fitted, numbers
+        return layer, stored.fitted.of_rank(layer), numbers
 
     @cached_property
     def _stored(self) -> Shelf:

@@ -25,7 +25,7 @@ from rdk.store.manifest import (
 )
 from rdk.tensor_files import load_tensors, save_tensors
 
-_HEAD = "head.safetensors"
+_HEAD, _PARTS = "head.safetensors", "part-*.safetensors"
 
 
 class RecordManifest(msgspec.Struct, kw_only=True):
@@ -84,10 +84,14 @@ class RecordWriter:
         return (folder / RECORD).stat()
 
 
+def has_traffic(folder: Path) -> bool:
+    return any(folder.glob(_PARTS))
+
+
 def read_record(folder: Path) -> Record:
     about, output = _open(folder)
     calibration = Calibration.empty(output.vocab_size)
-    for part in sorted(folder.glob("part-*.safetensors")):
+    for part in sorted(folder.glob(_PARTS)):
         try:
             calibration += Calibration.from_tensors(load_tensors(part))
         except (KeyError, RuntimeError) as error:

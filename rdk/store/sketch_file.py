@@ -34,9 +34,11 @@ class StoredSketch:
 
     @staticmethod
     def load(path: Path) -> "StoredSketch":
-        _check(tensors := load_tensors(path), path)
+        _check(
+            tensors := {"length": torch.zeros(())} | load_tensors(path), path
+        )  # format 1 has none
         parts = {name: tensors[name] for name in ("projection", "offset", "codes", "scale", "bias")}
-        sketch = Sketch(gain=tensors["gain"].float(), **parts)
+        sketch = Sketch(gain=tensors["gain"].float(), length=tensors["length"], **parts)
         return StoredSketch(
             FittedSketch(sketch, tensors["hot"], int(tensors["candidates"])),
             Fingerprint(tensors["probes"], tensors["marks"]),
@@ -59,6 +61,7 @@ def _check(tensors: dict[str, Tensor], path: Path) -> None:
     layout |= {
         "projection": (torch.bfloat16, (rank, own_dim)),
         "gain": (torch.float64, ()),
+        "length": (torch.float32, ()),
         "offset": (torch.float32, (rank,)),
         "codes": (torch.int8, (size, rank // 4)),
         "scale": (torch.bfloat16, (size,)),

@@ -78,11 +78,12 @@ def test_a_new_fit_takes_the_place_of_the_old_one_in_memory(problem):
     head, fresh = (SketchHead(OutputLayer.of(weight), fit) for fit in (blind, good))
     addresses = [tensor.data_ptr() for tensor in head.step.operands.tensors()]
     assert not torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
-    head.refit(good)
+    head.take(fresh.output, good, fresh.step)
     assert torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
     assert addresses == [tensor.data_ptr() for tensor in head.step.operands.tensors()]
+    wider = FittedSketch(fitted(weight, seen, 128), good.hot, 32)
     with pytest.raises(ValueError, match="cannot replace"):
-        head.refit(FittedSketch(fitted(weight, seen, 128), good.hot, 32))
+        head.take(head.output, wider, head.step_for(head.output, wider))
 
 
 def test_shards_give_every_rank_the_same_global_ids(problem):
@@ -102,7 +103,7 @@ def test_shards_give_every_rank_the_same_global_ids(problem):
             weight[7000 * index :][:7000], 20_000, shard=Shard(7000 * index, 20_000, gather)
         )
         assert torch.equal(own.whole().weight, weight)
-        head = SketchHead(own, whole)
+        head = SketchHead(own, whole.of_rank(own))
         return head.topk(states, 2), head.probs(states)
 
     first, *others = ThreadPoolExecutor(3).map(rank, range(3))

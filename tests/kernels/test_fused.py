@@ -159,3 +159,10 @@ def test_graph_replays_follow_their_input():
         graph.replay()
         expected = topk(fused, rows, 8)
         assert torch.equal(probs, expected[0]) and torch.equal(ids, expected[1])
+
+
+def test_the_size_of_a_state_changes_no_candidate():
+    fused, _, hidden = steps(5003, 333, 320, 64, 16, torch.bfloat16)
+    sizes = torch.tensor([2.0**-9, 1, 2.0**9], device=DEVICE, dtype=hidden.dtype)
+    ids = fused.score(hidden[:1] * sizes[:, None])[1]
+    assert torch.equal(ids[0], ids[1]) and torch.equal(ids[1], ids[2])

@@ -12,6 +12,14 @@ from rdk.models.source import ModelSource
 from rdk.sampling import Sampling
 from rdk.store.contents import statistics_of
 from rdk.store.record import read_record
+from tests.support.auto import (
+    TRAFFIC,
+    assert_right_under_load,
+    auto_line,
+    await_refits,
+    copying_length,
+    status,
+)
 from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded, plain_greedy
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
 from tests.support.sampling import exact_distribution, fit_p_value
@@ -119,6 +127,20 @@ def test_recording_leaves_out_graph_padding(bundles, tmp_path):
     assert states.count == 33 * sum(run["cycles"])
     built = statistics_of(bundles("eagle")).drafter
     assert states.variance.trace() == pytest.approx(built.variance.trace(), rel=0.2)
+
+
+@pytest.mark.parametrize("tree", [CHAIN, "4/3/10"])
+def test_auto_swaps_its_head_inside_the_graphs(bundles, tmp_path, tree):
+    bundle = bundles("looping")
+    flags = dict(dtype="float16", max_running_requests=32, cuda_graph_max_bs_decode=32)
+    with serving(auto_line(bundle, tree), tmp_path, "cuda", **flags) as server:
+        captures, cold = server.log.count("CUDA graph begin"), copying_length(server, bundle)
+        for refits in (1, 2):
+            assert_right_under_load(server, bundle, TRAFFIC, 40, times=12)
+            await_refits(server, refits)
+        assert copying_length(server, bundle) > 1.2 * cold
+        assert server.log.count("CUDA graph begin") == captures > 0
+        assert not status(server)["refits"]["failed"]
 
 
 @pytest.mark.parametrize("drafter", ["eagle", "eagle3-12288"])

@@ -10,6 +10,7 @@ from rdk.errors import RdkError
 from rdk.heads.boosted.numbers import Additions, Numbers
 from rdk.heads.head import Head
 from rdk.heads.sketch.fit import FittedSketch
+from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.context import Context
 from rdk.output_layer import OutputLayer
@@ -27,13 +28,19 @@ class BoostedHead(SketchHead):
     def __init__(self, output: OutputLayer, fitted: FittedSketch, numbers: Numbers) -> None:
         super().__init__(output, fitted)
         self.numbers, self.takes_context = numbers, numbers.weights is not None
+        self._scales = numbers != Numbers() or isinstance(output, RestoredLayer)
         self._foreign = output.foreign.to(output.device, torch.int8)
-        values = [numbers.scale, *(numbers.weights or ())]
-        self._numbers = torch.tensor(values, dtype=torch.float32, device=output.device)
+        self._numbers = _tensor(numbers).to(output.device)
 
     @classmethod
     def make(cls, materials: "Materials") -> Head:
         return cls(*materials.boost(cls.additions))
+
+    def take_numbers(self, numbers: Numbers) -> None:
+        """In place, and without waiting for the device."""
+        values = _tensor(numbers)
+        self._numbers.copy_(values.pin_memory() if self._numbers.is_cuda else values, True)
+        self.numbers = numbers
 
     def given(self, context: Tensor | Context) -> Head:
         head = copy(self)
@@ -43,7 +50,7 @@ class BoostedHead(SketchHead):
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         if self._context is None or not self.takes_context:
             logits, ids = super().score(hidden)
-            return logits if self.numbers.scale == 1 else logits * self._numbers[0], ids
+            return logits * self._numbers[0] if self._scales else logits, ids
         with self.kernels.matching(self._context, len(hidden)) as matches:
             logits, ids = super().score(hidden)
         logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
@@ -62,3 +69,7 @@ class RestoredHead(BoostedHead):
 
 class ContextHead(BoostedHead):
     additions = "context"
+
+
+def _tensor(numbers: Numbers) -> Tensor:
+    return torch.tensor([numbers.scale, *(numbers.weights or ())], dtype=torch.float32)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rdk.output_layer import CHUNK, OutputLayer
+from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
 _RIDGE = 1e-4
@@ -13,8 +13,12 @@ class Regression:
     """Of the drafter's rows on the target's rows for the same tokens. It needs no text."""
 
     def __init__(self, own: OutputLayer, target: OutputLayer) -> None:
-        pairs = zip(own.tokens.split(CHUNK), own.chunks(), strict=True)
-        both = (torch.cat([target.rows(tokens).float(), rows], 1) for tokens, rows in pairs)
+        assert own.token_ids is not None
+        rows = torch.arange(len(own.token_ids)).split(4096)
+        both = (
+            torch.cat([target.rows_anywhere(own.token_ids[part]), own.rows_anywhere(part)], 1)
+            for part in rows
+        )
         moments, dim = sum(map(Moments.joint, both), Moments.empty()), target.dim
         gram = moments.variance[:dim, :dim]
         gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-30)

@@ -1,7 +1,8 @@
 """Fitting a sketch: two eigendecompositions and a rounding pass. docs/sketch.md has the maths."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -30,20 +31,38 @@ class Setting(NamedTuple):
 @dataclass(frozen=True)
 class FittedSketch:
     sketch: Sketch
-    hot: Tensor  # int64 [H], rows of the output layer
+    hot: Tensor  # int64 [H], rows of the output layer on this rank
     candidates: int
 
     @property
     def setting(self) -> Setting:
         return Setting(len(self.sketch.offset), len(self.hot), self.candidates)
 
+    def of_rank(self, output: OutputLayer) -> "FittedSketch":
+        """Of a fit to all rows, the part for those that this rank holds."""
+        if output.shard is None:
+            return self
+        held, hot = output.held, self.hot - output.shard.start
+        rows = {name: getattr(self.sketch, name)[held] for name in ("codes", "scale", "bias")}
+        hot = hot[(hot >= 0) & (hot < len(output.weight))]
+        hot = hot if len(hot) else hot.new_zeros(1)
+        return FittedSketch(replace(self.sketch, **rows), hot, self.candidates)
+
 
 class SketchFitter:
     """Does once the work that every rank of sketch shares."""
 
-    def __init__(self, output: OutputLayer, states: Moments) -> None:
+    def __init__(
+        self, output: OutputLayer, states: Moments, pause: Callable[[], None] = lambda: None
+    ) -> None:
+        """`pause` is called between large matmuls, for a caller that shares the device."""
         self._output, self._mean = output, states.mean.to(output.device)
-        rows = sum(map(Moments.joint, output.chunks()), Moments.empty())
+        self._length = (states.mean.square().sum() + states.variance.trace()).sqrt().float()
+        rows = Moments.empty()
+        for chunk in output.chunks():
+            for part in chunk.split(4096):
+                rows += Moments.joint(part)
+                pause()
         self._centre = rows.mean.float()
 
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
@@ -96,6 +115,7 @@ class SketchFitter:
             codes=torch.cat(codes),
             scale=torch.cat(scales).bfloat16(),
             bias=(bias - bias.median()).bfloat16(),
+            length=self._length,
         )
 
 

@@ -40,6 +40,11 @@ class RestoredLayer(OutputLayer):
         """The rows of the target's head on this rank whose tokens are foreign."""
         return self.foreign[self.target.held].nonzero()[:, 0]
 
+    @cached_property
+    def _on_device(self) -> tuple[Tensor, Tensor]:
+        """A copy from the host at each call would wait for the device."""
+        return self.bridge.to(self.device), self._borrowed.to(self.device)
+
     @property
     def held(self) -> Tensor:
         foreign = self.foreign
@@ -63,7 +68,8 @@ class RestoredLayer(OutputLayer):
             yield torch.addmm(bridge[-1], self.target.rows(rows).float(), bridge[:-1])
 
     def logits(self, hidden: Tensor) -> Tensor:
-        lifted = linear(hidden.float(), self.bridge.to(self.device, torch.float32))
+        bridge, borrowed = self._on_device
+        lifted = linear(hidden.float(), bridge.float())
         theirs = linear(lifted[:, :-1].to(self.target.dtype), self.target.weight).float()
-        theirs = theirs[:, self._borrowed.to(self.device)] + lifted[:, -1:] + self.offset
+        theirs = theirs[:, borrowed] + lifted[:, -1:] + self.offset
         return torch.cat([super().logits(hidden), self.transform(theirs)], 1)

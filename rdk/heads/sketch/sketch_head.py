@@ -1,7 +1,5 @@
 """The sketch behind the head interface."""
 
-from dataclasses import replace
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +9,7 @@ from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.kernels import reference
 from rdk.kernels.choice import kernels_for
-from rdk.kernels.operands import Operands, arrange
+from rdk.kernels.operands import arrange
 from rdk.output_layer import OutputLayer
 
 
@@ -31,9 +29,10 @@ class SketchHead(BuiltIn):
         super().__init__(output)
         fused = fused and output.dtype.itemsize == 2
         self.kernels = kernels_for(output.device) if fused else reference
-        self.step: reference.Step = self.kernels.Step(operands := self._arrange(fitted))
+        self.fitted, self.step = fitted, self.step_for(output, fitted)
+        operands = self.step.operands
         self.vocab_size, self.hot = output.vocab_size, operands.tokens[operands.hot]
-        self.setting, width = fitted.setting._replace(hot=len(self.hot)), operands.width
+        self.setting, width = fitted.setting, operands.width
         self._padding = output.shard.widest(width, output.device) - width if output.shard else 0
 
     @property
@@ -41,16 +40,23 @@ class SketchHead(BuiltIn):
         bridge = self.step.operands.lifted * self.output.row_bytes
         return self.setting.bytes(len(self.output), self.dim) + bridge
 
-    def refit(self, fitted: FittedSketch) -> None:
-        """Take another fit of the same shapes in place, so that captured graphs stay valid."""
-        old, arranged = self.step.operands, self._arrange(fitted)
-        pairs = list(zip(old.tensors(), arranged.tensors(), strict=True))
+    def step_for(self, output: OutputLayer, fitted: FittedSketch) -> reference.Step:
+        """It scores this rank's rows, and never talks to another rank."""
+        restored = output.restored if isinstance(output, RestoredLayer) else None
+        weight, (sketch, hot, candidates) = output.weight.contiguous(), vars(fitted).values()
+        operands = arrange(sketch, weight, hot, candidates, output.tokens, restored)
+        step: reference.Step = self.kernels.Step(operands)
+        return step
+
+    def take(self, output: OutputLayer, fitted: FittedSketch, step: reference.Step) -> None:
+        """Copy in another fit of the same shapes, so that captured graphs stay valid."""
+        pairs = list(zip(self.step.tensors(), step.tensors(), strict=True))
         if any(held.shape != new.shape for held, new in pairs):
             raise ValueError(f"a fit of {fitted.setting} cannot replace one of {self.setting}")
         for held, new in pairs:
             held.copy_(new)
-        self.hot = old.tokens[old.hot]
-        self.step.operands_changed()
+        self.output, self.fitted = output, fitted
+        self.hot = step.operands.tokens[step.operands.hot]
 
     def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The exact logits of the tokens that this step scores, and their ids: [M, width]."""
@@ -72,14 +78,3 @@ class SketchHead(BuiltIn):
         if k > self.step.operands.reach:
             return super().best(hidden, k)
         return self.step.finish(*self.score(hidden), k)
-
-    def _arrange(self, fitted: FittedSketch) -> Operands:
-        output, sketch, hot = self.output, fitted.sketch, fitted.hot
-        if shard := output.shard:
-            rows = {name: getattr(sketch, name)[output.held] for name in ("codes", "scale", "bias")}
-            sketch = replace(sketch, **rows)
-            hot = hot[(hot >= shard.start) & (hot < shard.start + len(output.weight))] - shard.start
-            hot = hot if len(hot) else hot.new_zeros(1)
-        restored = output.restored if isinstance(output, RestoredLayer) else None
-        weight = output.weight.contiguous()
-        return arrange(sketch, weight, hot, fitted.candidates, output.tokens, restored)

@@ -48,15 +48,14 @@ def fit_sketch(
 def widened(own: FittedSketch, output: OutputLayer, statistics: Statistics) -> FittedSketch:
     """For a layer with restored rows: the rank that the drafter's own rows needed, and the most hot
     rows and candidates, as those now have rivals."""
-    hot, candidates = max(_shapes(len(output)))
+    hot, candidates = widest_shape(output)
     sketch = SketchFitter(output, statistics.drafter).fit(own.setting.rank)
     return FittedSketch(sketch, hot_order(statistics, output)[:hot].clone(), candidates)
 
 
 def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
     """The drafter's own rows, the likeliest first."""
-    values = scores(statistics, "blend")
-    return ranking(values if output.token_ids is None else values[output.token_ids])
+    return ranking(scores(statistics, "blend")[output.tokens[: len(output.weight)]])
 
 
 def settings(size: int, dim: int) -> list[Setting]:
@@ -66,6 +65,11 @@ def settings(size: int, dim: int) -> list[Setting]:
     # For a head of toy size, nothing is within the budget, and it does not matter.
     within = [setting for setting in every if setting.bytes(size, dim) <= BUDGET * 2 * size * dim]
     return sorted(within or every, key=lambda setting: setting.bytes(size, dim))
+
+
+def widest_shape(output: OutputLayer) -> tuple[int, int]:
+    """The most hot rows and candidates that a sketch of this layer gets."""
+    return max(_shapes(len(output)))
 
 
 def _shapes(size: int) -> set[tuple[int, int]]:

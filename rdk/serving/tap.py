@@ -1,0 +1,115 @@
+"""The states that go through a server's draft head, and what the target made of them."""
+
+import zlib
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rdk.errors import RdkError
+from rdk.kernels.choice import kernels_for
+from rdk.kernels.context import MATCHES
+from rdk.output_layer import OutputLayer
+from rdk.serving.engine import Cycle
+
+WATCHED = 64  # requests at the front of a batch
+KEPT = 8192  # lessons that a learner holds
+_BURST = 16  # cycles in a row that give lessons
+_RAREST = 64  # at least one burst in this many does
+_UNWRITTEN = -768.0
+
+# "hidden", the state; "ids", the target's token there, or -1 if it never got so far; the context's
+# "matches" and their "evidence"; and whether the row is "held_out" from fitting.
+Lessons = dict[str, Tensor]
+
+
+class Tap:
+    """CUDA graphs write into it, and the host reads the rows of real requests alone."""
+
+    def __init__(self, output: OutputLayer, steps: int, topk: int) -> None:
+        self.steps, self._topk, device = steps, topk, output.device
+        depths = torch.arange(steps, device=device)
+        # A request's columns are its first state, and then `topk` for each later step.
+        depth_of = depths.repeat_interleave(topk)[topk - 1 :]
+        self._depths, self._beyond = depths, depths >= depth_of[:, None]
+        self._starts = 1 + depths[:-1] * topk
+        with torch.inference_mode(False):  # they are written under both modes
+            shape = (WATCHED, len(depth_of))
+            self.states = torch.zeros(*shape, output.dim, dtype=output.dtype, device=device)
+            self._branches = torch.zeros(*shape, steps, dtype=torch.int32, device=device)
+        self._match = kernels_for(device).match
+        self._cycles = self.positions = 0
+        self._before: tuple[list[str], Tensor] | None = None  # the last cycle's first states
+
+    def on_states(self, depth: int, states: Tensor, branch: Tensor | None) -> None:
+        if depth < self.steps:
+            start = depth and 1 + (depth - 1) * self._topk
+            cells = slice(len(states)), slice(start, start + states.shape[1])
+            self.states[cells] = states[:WATCHED]
+            if branch is not None:
+                self._branches[cells][..., :depth] = branch[:WATCHED]
+
+    def mark(self) -> None:
+        self.states.fill_(_UNWRITTEN)
+
+    def check_written(self, depths: int) -> None:
+        """Whether a cycle since `mark` went through the head, in whatever graphs it ran."""
+        if (self.states[0, : min(depths, 2)] == _UNWRITTEN).all(1).any():
+            raise RdkError("the engine drafts without RDK's head, by a path that RDK does not know")
+
+    def lessons(self, cycle: Cycle) -> Lessons | None:
+        """One for each request and step. As `positions` grows, fewer cycles give any."""
+        requests = cycle.requests[:WATCHED]
+        self._cycles, self.positions = self._cycles + 1, self.positions + len(requests)
+        stride = min(max(self.positions * self.steps // (2 * KEPT), 1), _RAREST)
+        if self._cycles // _BURST % stride:
+            self._before = None
+            return None
+
+        # This cycle's first state came at the end of the last one, perhaps in another row.
+        count, firsts = len(requests), self.states[: len(requests), 0].clone()
+        (earlier, old), self._before = self._before or ([], firsts[:0]), (requests, firsts)
+        places = {request: count + row for row, request in enumerate(earlier)}
+        rows = [places.get(request, row) for row, request in enumerate(requests)]
+        held = [is_held_out(f"{request} {self._cycles // _BURST}") for request in requests]
+        host = torch.tensor([rows, held], pin_memory=firsts.is_cuda)
+        place, held_out = host.to(firsts.device, non_blocking=True)
+
+        # A later state is a lesson if its branch is the one that the target accepted.
+        tokens = F.pad(cycle.tokens[:count], (0, self.steps - cycle.tokens.shape[1]), value=-1)
+        counts = cycle.counts[:count, None]
+        same = ((self._branches[:count] == tokens[:, None]) | self._beyond).all(2)
+        found, row = same[:, 1:].view(count, self.steps - 1, self._topk).max(2)
+        later = self.states[:count].take_along_dim((self._starts + row)[..., None], 1)
+        hidden = torch.cat([torch.cat([firsts, old])[place, None], later], 1)
+        reached = torch.cat([place[:, None] >= count, found], 1) & (self._depths < counts)
+
+        context = cycle.context
+        assert context is not None
+        slots = context.slots[:count].long()
+        ends = context.lengths[slots, None] + (self._depths - counts).clamp(max=0)
+        slots = slots[:, None].expand_as(ends).flatten()
+        matches = self._match(replace(context, slots=slots, ends=ends.flatten()), len(slots))
+        return {
+            "hidden": hidden.flatten(0, 1),
+            "ids": tokens.where(reached, -1).flatten().int(),
+            "matches": matches.ids,
+            "evidence": matches.evidence,
+            "held_out": held_out[:, None].expand_as(ends).flatten().bool(),
+        }
+
+
+def without_context(hidden: Tensor, ids: Tensor) -> Lessons:
+    return {
+        "hidden": hidden,
+        "ids": ids,
+        "matches": torch.full([len(ids), MATCHES], -1),
+        "evidence": torch.zeros(len(ids), MATCHES, 3),
+        "held_out": torch.arange(len(ids)) % 6 == 0,
+    }
+
+
+def is_held_out(name: str) -> bool:
+    """Whole stretches of a request are, because neighbouring states resemble each other."""
+    return zlib.crc32(name.encode()) % 6 == 0

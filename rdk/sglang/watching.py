@@ -1,0 +1,104 @@
+"""The hooks through which RDK sees a server's drafts, results and requests."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rdk.serving.engine import Cycle, OnCycle, OnStates
+from rdk.sglang.context import Follower
+from rdk.sglang.hooks import after, around
+
+
+def drafts(
+    worker: Any, topk: int, follower: Follower | None, on_states: OnStates, on_cycle: OnCycle
+) -> None:
+    depth, eager = 0, list[Tensor]()
+
+    def drafting(original: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal depth
+        depth = 1
+        try:
+            return original(*args, **kwargs)
+        finally:
+            depth = 0
+
+    def seen(_: object, hidden: Tensor, *args: object, **kwargs: object) -> None:
+        nonlocal depth
+        if depth and len(hidden):
+            branch = follower.context().branch if follower else None
+            branch = None if branch is None else branch.unflatten(0, (-1, topk))
+            on_states(depth, hidden.unflatten(0, (-1, topk)), branch)
+            depth += 1
+        elif hidden.is_cuda and torch.cuda.is_current_stream_capturing():
+            on_states(0, hidden[:, None], None)  # the graph has picked each request's last token
+        else:
+            eager[:] = [hidden]
+
+    def extending(original: Any, batch: Any, result: Any, **kwargs: Any) -> None:
+        eager.clear()
+        original(batch, result, **kwargs)
+        if not (names := [request.rid for request in batch.reqs]):
+            return
+        if eager:
+            rows = eager.pop().unflatten(0, (len(names), -1))
+            last = result.accept_lens.long()[:, None, None] - 1
+            on_states(0, rows.take_along_dim(last, 1), None)
+        context = follower.history.context(batch.req_pool_indices) if follower else None
+        tokens = result.next_token_ids.view(len(names), -1)
+        on_cycle(Cycle(names, tokens, result.accept_lens, context))
+
+    around(worker, "draft_forward", drafting)
+    after(worker.draft_runner.model.logits_processor, "_get_logits", torch.compiler.disable(seen))
+    around(worker, "_draft_extend_for_decode", extending)
+
+
+def results(
+    scheduler: Any, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
+) -> None:
+    def processed(_: object, batch: Any, result: Any) -> None:
+        if batch.reqs and batch.forward_mode.is_decode():
+            rows = result.next_token_ids.view(len(batch.reqs), -1).tolist()
+            runs = zip(rows, result.accept_lens.tolist(), strict=True)
+            on_accepted([token for row, count in runs for token in row[: count - 1]])
+
+    def idling(original: Callable[[], None]) -> None:
+        with scheduler.device_module.stream(scheduler.forward_stream):
+            on_idle()
+        original()  # which may sleep
+
+    after(scheduler, "process_batch_result", processed)
+    around(scheduler, "on_idle", idling)
+
+
+def requests(
+    scheduler: Any,
+    on_answer: Callable[[list[int]], None],
+    on_idle: Callable[[], None],
+    on_flush: Callable[[], None],
+) -> None:
+    def processed(_: object, batch: Any, *args: object, **kwargs: object) -> None:
+        for request in batch.reqs:
+            # Overlapped scheduling shows a finished request once more.
+            if request.finished() and not hasattr(request, "_rdk_counted"):
+                request._rdk_counted = True
+                on_answer(list(request.output_ids_through_stop))
+
+    after(scheduler, "process_batch_result", processed)
+    after(scheduler, "on_idle", lambda *_: on_idle())
+    after(scheduler, "flush_cache", lambda *_, **__: on_flush())
+
+    def serving(original: Callable[[], None]) -> None:
+        # A signal to the whole group of processes would end this one with no word.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+        try:
+            original()
+        except (KeyboardInterrupt, SystemExit):  # after any other, the device may hang
+            on_flush()
+            raise
+        on_flush()
+
+    around(scheduler, "run_event_loop", serving)

@@ -1,0 +1,85 @@
+"""`--speculative-rdk-head auto`, and bundles that refit themselves, in real SGLang."""
+
+from importlib.metadata import version
+
+import pytest
+
+import rdk
+from tests.support.auto import (
+    TRAFFIC,
+    assert_right_under_load,
+    auto_line,
+    await_refits,
+    copying_length,
+    metrics,
+    status,
+)
+from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded, plain_greedy
+from tests.support.engine import CHAIN, run_engine, speculating
+from tests.support.sampling import exact_distribution, fit_p_value
+from tests.support.server import serving
+
+pytestmark = pytest.mark.sglang
+
+
+@pytest.mark.parametrize(("tree", "ranks"), [("3/2/6", 1), (CHAIN, 2)])
+def test_it_learns_under_load_and_output_never_changes(bundles, tmp_path, tree, ranks):
+    bundle = bundles("looping")
+    flags = dict(tp_size=ranks, enable_metrics=True, speculative_rdk_record=tmp_path / "record")
+    with serving(auto_line(bundle, tree), tmp_path, **flags) as server:
+        assert "the engine's own drafts pass through the boosted head" in server.log
+        assert server.log.index("RDK sets aside") < server.log.index("KV Cache is allocated")
+        assert server.log.count("RDK restores") == ranks
+        cold = copying_length(server, bundle)
+        assert_right_under_load(server, bundle, TRAFFIC, 40, times=8)
+        await_refits(server, 2)
+        prompts = copying_prompts(bundle)[0][::2]
+        built = 80 / sum(decoded(bundle, "boosted", tree, prompts, [21] * 4)[1])
+        assert copying_length(server, bundle) >= max(0.985 * built, 1.2 * cold)
+
+        said, series = status(server), metrics(server)
+        assert (said["head"], said["bundle"], said["refits"]["failed"]) == ("boosted", "auto", 0)
+        assert series[f'rdk_head_info{{bundle="auto",head="boosted",rank="{said["rank"]}"}}'] == 1
+        assert series['rdk_refits_total{outcome="taken"}'] >= 2
+        assert series['rdk_audit_agreement{head="boosted"}'] > 0.5
+        outside = series["rdk_accepted_outside_vocabulary_total"]
+        assert 0.1 < outside / series["rdk_accepted_drafts_total"] < 0.4  # it lacks a quarter
+        server.post("/flush_cache")
+
+    if ranks == 2:
+        arguments = speculating(bundle, tree) | flags | dict(speculative_rdk_head="auto")
+        again = run_engine(prompts, new_tokens=21, **arguments)
+        assert again.log.index("RDK refitted its head") < again.log.index("RDK's probe")
+        assert again.accept_length >= 0.985 * built
+
+
+@pytest.mark.parametrize("kind", ["small", pytest.param("eagle", marks=pytest.mark.matrix)])
+def test_a_bundle_can_refit_itself(bundles, kind):
+    bundle = bundles(kind)
+    flags = dict(speculative_rdk_head=bundle.path, speculative_rdk_refit=True)
+    flags |= speculating(bundle, CHAIN)
+    run = run_engine(PROMPTS * 8, new_tokens=NEW_TOKENS * 8, **flags)
+    assert run["tokens"] == plain_greedy(bundle) * 8
+    assert "RDK refitted its head" in run.log
+    alone = decoded(bundle, "boosted", CHAIN)[1]
+    assert sum(run["cycles"]) <= 1.03 * 8 * sum(alone)
+
+
+@pytest.mark.skipif(version("sglang") == "0.5.23", reason="it samples drafts on a GPU alone")
+def test_rejection_sampling_across_swaps(bundles):
+    bundle = bundles("looping")
+    prompt = copying_prompts(bundle)[0][0]
+    run = run_engine(
+        [prompt] * 600,
+        new_tokens=3,
+        sampling=dict(temperature=1.75, ignore_eos=True),
+        sampled_on_cpu=True,
+        **speculating(bundle, "2/1/3"),
+        speculative_rdk_head="auto",
+        speculative_use_rejection_sampling=True,
+        max_running_requests=32,
+    )
+    assert "RDK refitted its head" in run.log
+    answers = [tuple(tokens) for tokens in run["tokens"]]
+    right, wrong = (exact_distribution(bundle, prompt, 3, rdk.Sampling(t)) for t in (1.75, 1.6))
+    assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
