@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import rdk
 from rdk.arguments import check_model, check_tokens
@@ -13,6 +13,7 @@ from rdk_cli.console import begin, print_json, say, show_table, warn
 
 
 def command(
+    context: Context,
     file: Annotated[
         Path,
         Argument(metavar="FILE", help="A map, a probability file or a bundle.", callback=o.a_path),
@@ -31,9 +32,12 @@ def command(
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
     encoding: o.Encoding = None,
+    ignore: o.Ignore = None,
+    rename: o.Rename = None,
+    chat_template_kwargs: o.TemplateOptions = None,
 ) -> None:
     """Judge a file from any tool against a model. Loads no weights."""
-    corpus = rdk.Corpus(data or [], [], column, skip_bad, all_turns, encoding)
+    corpus = o.corpus(data, context.params)
     begin(f"Checking {file}")
     verdict = rdk.check(
         file, model, data=corpus, tokens=tokens, values=values, trust_remote_code=trust_remote_code

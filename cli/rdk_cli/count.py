@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import rdk
 from rdk.arguments import check_tokens
@@ -12,6 +12,7 @@ from rdk_cli.summary import summarise
 
 
 def command(
+    context: Context,
     model: o.Model,
     data: o.Sources,
     out: o.BundleOut,
@@ -26,9 +27,12 @@ def command(
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
     encoding: o.Encoding = None,
+    ignore: o.Ignore = None,
+    rename: o.Rename = None,
+    chat_template_kwargs: o.TemplateOptions = None,
 ) -> None:
     """Count token frequencies with the tokenizer alone. Downloads no weights."""
-    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns, encoding)
+    corpus = o.corpus(data, context.params)
     with showing_progress(f"Counting into {out}") as progress:
         bundle = rdk.count(
             model,

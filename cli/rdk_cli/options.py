@@ -1,7 +1,9 @@
 """Arguments that several commands take. Each is checked as it is read, before torch is imported."""
 
+import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -90,7 +92,7 @@ Format = Annotated[
     Option(
         metavar="|".join(FORMATS),
         help="The engine that will read the map. For speculators, --out is a folder.",
-        show_default="sglang, unless --out ends in .json or .txt",
+        show_default="what the name of --out implies; for .pt, sglang",
         callback=among(FORMATS, "format"),
     ),
 ]
@@ -134,7 +136,10 @@ Weights = Annotated[
     list[float] | None,
     Option(help="One for each --data: how many times its tokens count.", rich_help_panel=_DATA),
 ]
-Column = Annotated[str | None, Option(help="The field that holds the text.", rich_help_panel=_DATA)]
+Column = Annotated[
+    str | None,
+    Option(help="The field with the text, or a dotted path to it.", rich_help_panel=_DATA),
+]
 Encoding = Annotated[
     str | None, Option(help="Of text files, such as cp1250, if not Unicode.", rich_help_panel=_DATA)
 ]
@@ -147,6 +152,62 @@ AllTurns = Annotated[
         "--all-turns", help="Count whole conversations, not just answers.", rich_help_panel=_DATA
     ),
 ]
+Ignore = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="A field, type of part or role to leave out. Repeatable.",
+        rich_help_panel=_DATA,
+    ),
+]
+Rename = Annotated[
+    list[str] | None,
+    Option(
+        metavar="OLD=NEW",
+        help="Read a field, type of part or role as a known one: agent=assistant. Repeatable.",
+        rich_help_panel=_DATA,
+    ),
+]
+
+
+def template_options(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(options := json.loads(text or "{}"), dict):
+            return options
+    raise rdk.RdkError(
+        f'--chat-template-kwargs takes a JSON object such as {{"enable_thinking": false}}, '
+        f"not {text}"
+    )
+
+
+TemplateOptions = Annotated[
+    str | None,
+    Option(
+        metavar="JSON",
+        help='For the chat template, such as {"enable_thinking": false}.',
+        callback=each(template_options),
+    ),
+]
+
+
+def corpus(sources: list[str] | None, given: Mapping[str, Any]) -> "rdk.Corpus":
+    """From whichever of the options above a command has. `given` are its parameters."""
+    pairs = [pair.partition("=") for pair in given.get("rename") or ()]
+    if wrong := ["".join(pair) for pair in pairs if not all(pair)]:
+        raise rdk.RdkError(f"--rename takes OLD=NEW, such as agent=assistant, not {wrong[0]}")
+    return rdk.Corpus(
+        sources or [],
+        given.get("weight") or [],
+        chat_template_kwargs=template_options(given.get("chat_template_kwargs")),
+        ignore=given.get("ignore") or (),
+        rename={old: new for old, _, new in pairs},
+        **{
+            key: given[key]
+            for key in ("column", "skip_bad", "all_turns", "encoding")
+            if key in given
+        },
+    )
+
 
 _DECODING = "Decoding"
 Temperature = Annotated[float, Option(help="0 is greedy.", rich_help_panel=_DECODING)]

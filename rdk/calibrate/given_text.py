@@ -54,7 +54,8 @@ def _length(window: Window) -> int:
 
 
 def _windows(excerpt: Excerpt, encoder: Encoder, width: int) -> Iterator[Window]:
-    before = encoder.encode([excerpt.prompt])[0] if excerpt.prompt else []
+    prompt = excerpt.prompt
+    before = encoder.encode([prompt])[0] if isinstance(prompt, str) else list(prompt)
     for start in range(0, len(excerpt.tokens), width):
         tokens = excerpt.tokens[start : start + width]
         if before:  # an answer is scored where it is predicted, from the end of its prompt on

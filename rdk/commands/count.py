@@ -35,7 +35,7 @@ def count(
         with Tally(progress, "Counting", tokens) as tally:
             statistics = pass_that_counts(reader, source.encoder, tokens, tally).run(work)
         if work.ranks.rank == 0:
-            reader.faults.warn()
+            reader.report()
             if not statistics.counts.any():
                 raise RdkError(f"{', '.join(reader.names)} holds no text")
             warn_if_filled(statistics.counts, size)

@@ -7,12 +7,13 @@ counted as often as it occurs.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rdk.batching import chunks
 from rdk.corpus.encoder import Encoder, Span
 from rdk.errors import RdkError
 
@@ -25,6 +26,7 @@ _PROBE = (
     "f(1):\n    2\n3.\n\n\tg\n中 h\n"
 )
 _JOINED = 64  # words tokenised as one string
+_SLICE = 1 << 20  # characters cut into words at a time
 
 
 class TokenCounter:
@@ -38,7 +40,9 @@ class TokenCounter:
         encoder = self._encoder
         texts = [span.text for span in spans if isinstance(span.text, str)]
         counts = (
-            self._count_words(texts, self._cut) if self._cut else self.tally(encoder.encode(texts))
+            self._count_words(texts, self._cut)
+            if self._cut
+            else self._count(Counter(texts).items())
         )
         counts += self.tally(span.text for span in spans if not isinstance(span.text, str))
         counts += self.tally([encoder.opening]) * sum(span.opens for span in spans)
@@ -59,24 +63,33 @@ class TokenCounter:
         words: Counter[str] = Counter()
         ends: Counter[str] = Counter()  # these may begin or end with anything, so cannot be joined
         for text in texts:
-            first, *rest = cut.split(text)
-            ends[first] += 1
+            pieces = _words(text, cut)
+            rest = next(pieces)
+            ends[rest.pop(0)] += 1
+            for following in pieces:
+                words.update(rest)
+                rest = following
             if rest:
                 ends[rest.pop()] += 1
                 words.update(rest)
         by_times = defaultdict(list)
         for word, times in words.items():
             by_times[times].append(word)
-        parts = list(ends.items()) + [
+        joined = [
             ("".join(group[start : start + _JOINED]), times)
             for times, group in by_times.items()
             for start in range(0, len(group), _JOINED)
         ]
-        encoded = self._encoder.encode([part for part, _ in parts])
-        return self.tally(
-            encoded,
-            np.repeat([n for _, n in parts], [len(ids) for ids in encoded]) if parts else None,
-        )
+        return self._count([*ends.items(), *joined])
+
+    def _count(self, texts: Collection[tuple[str, int]]) -> NDArray[np.int64]:
+        """Each text as many times as it says."""
+        counts, times = self.tally([]), [n for _, n in texts]
+        stretches = self._encoder.stretches(text for text, _ in texts)
+        for batch in chunks(stretches, lambda pair: len(pair[1]) + 1, _SLICE // 4):
+            weights = np.repeat([times[i] for i, _ in batch], [len(ids) for _, ids in batch])
+            counts += self.tally((ids for _, ids in batch), weights)
+        return counts
 
     def _never_merges_across(self, cut: re.Pattern[str]) -> bool:
         tokenizer = self._encoder.tokenizer
@@ -91,3 +104,12 @@ class TokenCounter:
         return bool(
             (self._count_words([probe], cut) == self.tally(self._encoder.encode([probe]))).all()
         )
+
+
+def _words(text: str, cut: re.Pattern[str]) -> Iterator[list[str]]:
+    """A slice at a time, as the words of a long text take ten times its memory."""
+    start = 0
+    while len(text) - start > _SLICE and (found := cut.search(text, start + _SLICE)):
+        yield cut.split(text[start : found.start()])
+        start = found.start()
+    yield cut.split(text[start:])

@@ -1,41 +1,52 @@
 """From documents to the text that counts, and from that to token ids."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
-from jinja2 import TemplateError
-
 from rdk.batching import chunks
+from rdk.corpus import long_text
 from rdk.corpus.documents import Document, Message
+from rdk.corpus.emitted import emitted, shows, skipping_reasoning
+from rdk.corpus.faults import Faults
 from rdk.corpus.sources import Reader, Stream
-from rdk.errors import RdkError, first_line
+from rdk.corpus.template import ChatTemplate, Refusal, spelt_out
+from rdk.errors import RdkError, RdkWarning
+
+Text = str | tuple[int, ...]
+_CONTEXT = 1024  # ids kept of a prompt: more than the target reads before an answer
 
 
 @dataclass(frozen=True)
 class Span:
     """Text or ids to count, with the rendered conversation that they answer, if any."""
 
-    text: str | tuple[int, ...]
-    prompt: str = ""
+    text: Text
+    prompt: Text = ""
     opens: bool = False  # whether the tokenizer's special tokens go before it
     closes: bool = False
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A span as tokens."""
+    """A span, or a stretch of a long one, as tokens."""
 
     tokens: list[int]
-    prompt: str
+    prompt: Text
     weight: float
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, vocab_size: int) -> None:
+    def __init__(self, tokenizer: Any, vocab_size: int, stop_ids: Collection[int] = ()) -> None:
         self.tokenizer = tokenizer
         self.vocab_size = vocab_size
+        self._stop_ids = stop_ids
+        self._templates: dict[str, ChatTemplate] = {}
         self._backend = getattr(tokenizer, "backend_tokenizer", None)
         # What `encode` puts around a text, such as a beginning-of-sequence token.
         (bare,), whole = self.encode(["a"]), tokenizer.encode("a")
@@ -45,110 +56,199 @@ class Encoder:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Adds no special tokens, and never truncates or pads."""
-        if self._backend is None:
-            return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        try:
-            encoded = self._backend.encode_batch_fast(texts, add_special_tokens=False)
-        except TypeError:  # half of a surrogate pair, which JSON allows and UTF-8 does not
-            mended = [
-                t.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for t in texts
-            ]
-            encoded = self._backend.encode_batch_fast(mended, add_special_tokens=False)
-        return [encoding.ids for encoding in encoded]
+        encoded: list[list[int]] = [[] for _ in texts]
+        for index, ids in self.stretches(texts):
+            encoded[index] += ids
+        return encoded
 
-    def prompt(self, document: Document) -> list[int]:
-        """The document up to its first answer, as the model would be asked it."""
+    def stretches(self, texts: Iterable[str]) -> Iterator[tuple[int, list[int]]]:
+        """The same in bounded memory: each text's index and ids, a long text's in several parts."""
+        backend, most = self._backend, long_text.WINDOW
+        if backend is None:
+            yield from enumerate(self.tokenizer.encode(t, add_special_tokens=False) for t in texts)
+            return
+        for is_long, group in groupby(enumerate(texts), lambda pair: len(pair[1]) > most):
+            for batch in chunks(group, lambda pair: len(pair[1]) + 16, most):
+                backend.no_truncation()
+                backend.no_padding()
+                indices, whole = [i for i, _ in batch], [_whole(text) for _, text in batch]
+                if is_long:
+                    yield from (
+                        (indices[0], ids) for ids in long_text.encode_in_windows(backend, *whole)
+                    )
+                else:
+                    encoded = backend.encode_batch_fast(whole, add_special_tokens=False)
+                    yield from zip(indices, (encoding.ids for encoding in encoded), strict=True)
+
+    def prompt(self, document: Document, *, reasoning: bool = True) -> list[int]:
+        """The document up to its first answer, as the model would be asked it.
+
+        Without `reasoning`, a thinking model finds its reasoning closed, and answers at once.
+        """
         content = document.content
         if isinstance(content, tuple):
-            return list(self._checked(content, document))
+            end = (*document.mask, True).index(True) if document.mask else None
+            return list(self._checked(content[: end or None], document))
         messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
         roles = [message["role"] for message in messages]
         if "user" not in roles:
             raise RdkError(f"{document.where}: a prompt needs a user message")
-        text = self._render(messages[: roles.index("user") + 1], document, ask=True)
-        return self.encode([text])[0]
+        template = self._template(document)
+        template = template if reasoning else template.unthinking
+        try:
+            text = self._asking(messages[: roles.index("user") + 1], template, document)
+        except Refusal as error:
+            raise RdkError(f"{document.where}: {error}") from error
+        if isinstance(text, tuple):
+            return list(text)
+        return self.encode([text if reasoning else skipping_reasoning(template, text)])[0]
 
-    def prompts(self, documents: Iterable[Document], reader: Reader) -> list[list[int]]:
-        prompts = []
+    def prompts(
+        self, documents: Iterable[Document], reader: Reader | None = None
+    ) -> list[list[int]]:
+        """To calibrate on. That cuts answers short, so every second one skips its reasoning."""
+        prompts: list[list[int]] = []
+        faults = reader.faults if reader else Faults()
         for document in documents:
-            with reader.faults:
-                prompts.append(self.prompt(document))
+            with faults:
+                prompts.append(self.prompt(document, reasoning=len(prompts) % 2 == 0))
         if not prompts:
-            raise RdkError(f"every prompt of a source is bad, as {reader.faults.first}")
+            raise RdkError(f"every prompt of a source is bad, as {faults.first}")
         return prompts
 
     def spans(self, stream: Stream, reader: Reader) -> Iterator[Span]:
         for document in stream.documents:
             with reader.faults:
-                yield from list(self._spans(document, reader.corpus.all_turns))
+                try:
+                    spans = list(self._spans(document, reader.corpus.all_turns))
+                except Refusal as error:
+                    raise RdkError(f"{document.where}: {error}") from error
+                yield from spans
 
     def excerpts(self, spans: Iterable[Span], weight: float) -> Iterator[Excerpt]:
         for batch in chunks(spans, lambda span: len(span.text) + len(span.prompt) + 16, 1 << 18):
-            encoded = iter(self.encode([span.text for span in batch if isinstance(span.text, str)]))
-            for span in batch:
-                ids = next(encoded) if isinstance(span.text, str) else list(span.text)
-                if ids := self.opening * span.opens + ids + self.closing * span.closes:
-                    yield Excerpt(ids, span.prompt, weight)
+            texts = (span.text if isinstance(span.text, str) else "" for span in batch)
+            for index, parts in groupby(self.stretches(texts), lambda pair: pair[0]):
+                span = batch[index]
+                prompt, ids = span.prompt, self.opening * span.opens
+                for number, (_, more) in enumerate(parts):
+                    if number and ids:
+                        yield Excerpt(ids, prompt, weight)
+                        prompt, ids = prompt and tuple(ids[-_CONTEXT:]), []
+                    ids += more if isinstance(span.text, str) else span.text
+                if ids := ids + self.closing * span.closes:
+                    yield Excerpt(ids, prompt, weight)
 
     def _spans(self, document: Document, all_turns: bool) -> Iterator[Span]:
         """Of a conversation with answers, only the answers count, unless `all_turns`."""
-        content = document.content
+        content, shared = document.content, document.shared
         if isinstance(content, str):
             yield Span(content, "", document.opens, document.closes)
         elif isinstance(content, tuple):
-            yield Span(self._checked(content, document))
-        elif all_turns:
-            yield Span(self._render(content, document, ask=False))
+            ids = self._checked(content, document)
+            if all_turns or document.mask is None:
+                yield Span(ids[shared:])
+                return
+            end = 0
+            for written, run in groupby(document.mask):
+                start, end = end, end + sum(1 for _ in run)
+                if written:
+                    yield Span(ids[start:end], ids[max(start - _CONTEXT, 0) : start])
+        elif all_turns and not shared:
+            yield from self._conversation(content, document)
         elif answers := [i for i, turn in enumerate(content) if turn["role"] == "assistant"]:
-            yield from (self._answer(content[:i], content[i], document) for i in answers)
+            yield from (
+                self._answer(content[:i], content[i], document) for i in answers if i >= shared
+            )
         else:
-            yield from (Span(turn["content"], "", True, True) for turn in content)
+            for turn in content:
+                ids = self._checked(turn.get("token_ids", ()), document)
+                yield Span(ids) if ids else Span(turn["content"], "", True, True)
 
     def _answer(self, before: list[Message], answer: Message, document: Document) -> Span:
-        # Each answer is rendered as the last: some templates drop earlier turns' reasoning.
-        before = before or [{"role": "user", "content": ""}]
-        prompt = self._render(before, document, ask=True)
-        whole = self._render([*before, answer], document, ask=False)
-        if (spelt := _spelt_out(answer, whole[len(prompt) :])) is not answer:
-            answer, whole = spelt, self._render([*before, spelt], document, ask=False)
-        if not whole.startswith(prompt):
-            return Span(_spelt_out(answer, "")["content"], prompt)
-        # The line break after the stop token is the template's, not the model's.
-        return Span(whole[len(prompt) :].rstrip("\n"), prompt)
+        template = self._template(document)
+        if not before or all(turn["role"] == "assistant" for turn in before):  # a file of answers
+            before = [{"role": "user", "content": ""}]
+        prompt = self._asking(before, template, document)
+        if ids := self._own_ids(answer, document):
+            return Span(ids, prompt)
+        if isinstance(prompt, str) and not self._is_rendered(before, template):
+            return Span(emitted(template, before, prompt, answer), prompt)
+        before = [{"role": "user", "content": ""}]
+        return Span(emitted(template, before, template.render(before, ask=True), answer), prompt)
+
+    def _conversation(self, turns: list[Message], document: Document) -> Iterator[Span]:
+        template = self._template(document)
+        if any("token_ids" in turn for turn in turns) or self._is_rendered(turns[:1], template):
+            # A log has the prompt as the model read it, and then one answer.
+            asked = [turn for turn in turns if turn["role"] != "assistant"]
+            yield from [Span(self._asking(asked, template, document))] if asked else ()
+            yield from (self._answer(asked, t, document) for t in turns if t["role"] == "assistant")
+            return
+        whole = template.render(turns, ask=False)
+        yield Span(whole)
+        # Templates drop earlier reasoning, and some drop whole messages.
+        thoughts: Counter[str] = Counter()
+        for turn in turns:
+            inline, _, text = turn["content"].rpartition("</think>")
+            own = (turn.get("reasoning_content", ""), inline.strip().removeprefix("<think>"))
+            thoughts.update({thought.strip() for thought in own} - {""})
+            calls = [c for c in turn.get("tool_calls", ()) if c["function"]["name"] not in whole]
+            yield from [Span(spelt_out(calls))] if calls else ()
+            if not shows(whole, text):
+                message = f"the chat template leaves out or alters some {turn['role']} text"
+                warnings.warn(f"{message}: counting it too", RdkWarning, stacklevel=2)
+                yield Span(text)
+        for thought, times in thoughts.items():
+            yield from [Span(thought)] * (times - whole.count(thought))
+
+    def _asking(self, turns: list[Message], template: ChatTemplate, document: Document) -> Text:
+        if len(turns) == 1 and "token_ids" in turns[0]:
+            return self._checked(turns[0]["token_ids"], document)
+        if self._is_rendered(turns, template):
+            return str(turns[0]["content"])
+        return template.render(turns, ask=True)
+
+    def _is_rendered(self, turns: list[Message], template: ChatTemplate) -> bool:
+        """An engine logs a prompt with the template already applied."""
+        if len(turns) != 1 or not template.source:
+            return False
+        header = template.header[0].strip()
+        return len(header) > 8 and header in turns[0]["content"][-len(header) - 64 :]
+
+    def _own_ids(self, answer: Message, document: Document) -> tuple[int, ...]:
+        """The logged ids, unless the logged text shows them to be another tokenizer's."""
+        ids, text = answer.get("token_ids", ()), answer["content"][:32].strip("\ufffd")
+        if not ids or not text.strip():
+            return self._checked(ids, document)
+        if 0 <= min(ids) <= max(ids) < self.vocab_size and any(
+            shows(self.tokenizer.decode(ids, skip_special_tokens=skip), text)
+            for skip in (True, False)
+        ):
+            return tuple(ids)
+        message = "the logged token ids do not spell the logged text here: counting the text"
+        warnings.warn(message, RdkWarning, stacklevel=2)
+        return ()
 
     def _checked(self, ids: tuple[int, ...], document: Document) -> tuple[int, ...]:
-        for token in (min(ids), max(ids)):
+        for token in (min(ids, default=0), max(ids, default=0)):
             if not 0 <= token < self.vocab_size:
                 raise RdkError(
                     f"{document.where}: id {token} is outside a vocabulary of {self.vocab_size:,}"
                 )
         return ids
 
-    def _render(self, messages: list[Message], document: Document, *, ask: bool) -> str:
-        if not self.tokenizer.chat_template:
-            turns = "\n\n".join(message["content"] for message in messages)
-            return str(self.tokenizer.decode(self.opening)) + turns + "\n\n" * ask
-        try:
-            render = self.tokenizer.apply_chat_template
-            return str(render(messages, tokenize=False, add_generation_prompt=ask))
-        except (TemplateError, TypeError) as error:
-            raise RdkError(
-                f"{document.where}: the chat template refuses it: {first_line(error)}"
-            ) from error
+    def _template(self, document: Document) -> ChatTemplate:
+        key = json.dumps(dict(document.options), default=str) if document.options else ""
+        if key not in self._templates:
+            if len(self._templates) > 256:  # each request of a log may bring options of its own
+                self._templates.clear()
+            self._templates[key] = ChatTemplate(self.tokenizer, document.options, self._stop_ids)
+        return self._templates[key]
 
 
-def _spelt_out(answer: Message, rendered: str) -> Message:
-    """The answer with any reasoning and tool calls that a template left out put into its text."""
-    reasoning = answer.get("reasoning_content", "").strip()
-    calls = [call["function"] for call in answer.get("tool_calls", [])]
-    # The answer's own words may name a function, or repeat the reasoning.
-    added = rendered.replace(answer["content"].strip(), "", 1) if reasoning or calls else ""
-    before = [reasoning] if reasoning not in added else []
-    after = [
-        json.dumps(c, ensure_ascii=False, default=str) for c in calls if c["name"] not in added
-    ]
-    if not before and not after:
-        return answer
-    return answer | {"content": "\n".join(filter(None, [*before, answer["content"], *after]))}
+def _whole(text: str) -> str:
+    """Without any half of a surrogate pair, which JSON allows and UTF-8 does not."""
+    if text.isascii() or not re.search("[\ud800-\udfff]", text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

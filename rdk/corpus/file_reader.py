@@ -8,9 +8,15 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from rdk.corpus.documents import KNOWN_FIELDS, Document, field_name, to_document
+from rdk.corpus.documents import Document
 from rdk.corpus.faults import Faults
+from rdk.corpus.fields import field_name
+from rdk.corpus.findings import Findings, Use
 from rdk.corpus.json_records import json_records
+from rdk.corpus.layouts import KNOWN_FIELDS
+from rdk.corpus.messages import gathered
+from rdk.corpus.records import RecordReader, Rules
+from rdk.corpus.server_logs import is_server_log, log_records
 from rdk.corpus.tables import csv_records, find_header, parquet_records
 from rdk.corpus.text import PIECE, TextFile, lines_of
 from rdk.errors import RdkError
@@ -35,10 +41,10 @@ def suffix_of(path: Path) -> str:
 
 @dataclass(frozen=True)
 class FileReader:
-    column: str | None = None
-    by_line: bool = False  # whether each line of plain text is a document, as a prompt is
+    rules: Rules = field(default_factory=Rules)
     faults: Faults = field(default_factory=Faults)
     encoding: str | None = None
+    findings: Findings = field(default_factory=lambda: Findings(""))
 
     def read(self, path: Path) -> Iterator[Document]:
         suffix = suffix_of(path)
@@ -48,35 +54,48 @@ class FileReader:
             )
         with path.open("rb") as raw:
             if FORMATS.get(suffix) == "parquet" or raw.peek(5).startswith(b"PAR1\x15"):
-                yield from self.documents(parquet_records(path), f"{path}, row", path.name)
+                yield from self.documents(parquet_records(path), str(path), "row")
             else:
                 yield from self.read_stream(raw, str(path), FORMATS.get(suffix))
 
     def read_stream(self, raw: Any, name: str, kind: str | None = None) -> Iterator[Document]:
         """`kind` is a value of `FORMATS`. Without it, the first line decides."""
         file = TextFile(raw, name, self.encoding)
-        known = KNOWN_FIELDS if self.column is None else {field_name(self.column)}
-        header, category = find_header(file.start, known), Path(name).name
+        column, renamed = self.rules.column, self.rules.names.renamed
+        known = {*KNOWN_FIELDS, *renamed}
+        if column is not None:
+            known = {field_name(column), field_name(column.partition(".")[0])}
+        header = find_header(file.start, known)
+        if kind != "csv" and is_server_log(file.start):
+            self.findings.set_aside["the log's other lines"] = None
+            return self.documents(log_records(file, self.faults), name, "line")
         if kind == "json" or (not kind and _JSON.match(file.start)):
-            return self.documents(json_records(file, self.faults), f"{name}, line", category)
+            return self.documents(json_records(file, self.faults), name, "line")
         if kind == "csv" or (not kind and header.leads):
-            return self.documents(csv_records(file, header, self.faults), f"{name}, line", category)
-        return self._text(file, category)
+            if header.titled:
+                self.findings.set_aside[f"the title above line {header.end}"] = None
+            return self.documents(csv_records(file, header, self.faults), name, "line")
+        return self._text(file, Path(name).name)
 
     def documents(
-        self, records: Iterable[tuple[int, object]], place: str, category: str
+        self, records: Iterable[tuple[int, object]], name: str, unit: str, category: str = ""
     ) -> Iterator[Document]:
+        """`records` are those of one file or dataset, each with the number of its `unit`."""
+        reader = RecordReader(self.rules, self.findings, self.faults, name)
+        category = category or Path(name).name
+        if self.rules.column is None:
+            records = gathered(records, 1 if self.rules.as_prompts else 64)
         for number, record in records:
-            with self.faults:
-                document = to_document(record, f"{place} {number}", category, self.column)
-                if document.content:
-                    yield document
+            yield from reader.read(record, f"{name}, {unit} {number}", category)
 
     def _text(self, file: TextFile, category: str) -> Iterator[Document]:
-        if self.by_line:
+        self.findings.layouts["plain text"] = None
+        self.findings.counted[Use.LINES if self.rules.as_prompts else Use.TEXT] += 1
+        if self.rules.as_prompts:
             for number, line in enumerate(file.lines(), 1):
                 if text := self._valid(file, line, number).strip():
-                    yield Document(text, f"{file.name}, line {number}", category)
+                    where = f"{file.name}, line {number}"
+                    yield Document(text, where, category, options=self.rules.options)
         elif file.start.strip() or len(file.start) >= PIECE - 1:
             texts = (self._valid(file, piece, line) for line, piece in file.pieces(*_CUTS))
             for index, (piece, following) in enumerate(pairwise(chain(texts, [None]))):

@@ -15,7 +15,10 @@ MAX_DEPTH = 100
 
 # How a file opens if its records are not its lines, by how deep they lie in it.
 _OPENINGS = {
-    2: r'\s*\{\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[\s*[{"]',
+    # In a wrapper, after any labels such as a version. A short one is read whole, as a record.
+    2: r'\s*\{(\s*"(?!text|content|prompt)\w+"\s*:\s*[^\s,\[{]+,)*'
+    r'\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[\s*[{"]'
+    r'(?!\s*"(role|from)")(?!.*\}[ \t]*\n\s*\{"\w)(?=[\s\S]{32768})',
     # An array that opens with a number, or is a whole line of several, is itself a record.
     1: r"\s*\[(?!\s*-?\d)(?!.*\][ \t]*\n\s*[\[{])",
     0: r"\s*[\[{](.*[,\[{])?[ \t]*\n(?![\[{])",  # indented
@@ -68,13 +71,13 @@ def _streamed(file: TextFile, outer: int) -> Iterator[tuple[int, object]]:
     try:
         for event, value in ijson.basic_parse(ijson.from_iter(feed()), multiple_values=True):
             step = event.startswith("start") - event.startswith("end")
-            if closed and step >= 0:
+            if closed and (event == "start_array" or depth == 0 or " " in str(value)):
                 raise RdkError(f"{file.name}, line {line}: more follows the array of records")
-            if depth == outer:
+            if depth == outer and not closed:
                 builder, first, size, closed = ijson.ObjectBuilder(), line, 0, step < 0
             if (depth := depth + step) > outer + MAX_DEPTH:
                 raise _too_deep(file, line)
-            if min(depth, depth - step) >= outer:
+            if min(depth, depth - step) >= outer and not closed:
                 builder.event(event, float(value) if isinstance(value, Decimal) else value)
                 if depth == outer:
                     yield first, builder.value

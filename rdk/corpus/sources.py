@@ -7,15 +7,18 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 from rdk.corpus.documents import Document
 from rdk.corpus.faults import Faults
+from rdk.corpus.fields import Names, field_name
 from rdk.corpus.file_reader import FORMATS, FileReader, suffix_of
+from rdk.corpus.findings import Findings, tell
+from rdk.corpus.records import Rules
 from rdk.errors import RdkError, RdkWarning, first_line
 from rdk.files import StrPath
 
@@ -35,10 +38,16 @@ class Corpus:
     skip_bad: bool = False  # skip and count bad records, rather than stop at the first
     all_turns: bool = False  # of a conversation, count more than what the assistant says
     encoding: str | None = None  # of text files, in place of a guess
+    # Options of the chat template, such as {"enable_thinking": False}.
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    ignore: Sequence[str] = ()  # fields, dotted paths, types of part and roles to leave out
+    rename: Mapping[str, str] = field(default_factory=dict)  # any of those, to a name RDK knows
 
     def __post_init__(self) -> None:
         sources = [self.sources] if isinstance(self.sources, str | os.PathLike) else self.sources
         object.__setattr__(self, "sources", [os.fspath(source) for source in sources])
+        if isinstance(self.ignore, str):
+            object.__setattr__(self, "ignore", [self.ignore])
         if self.weights and len(self.weights) != len(self.sources):
             raise RdkError(
                 f"{len(self.weights)} weights for {len(self.sources)} sources: give one each"
@@ -85,7 +94,11 @@ class Reader:
         self.corpus = corpus
         self.names = [str(source) for source in corpus.sources]
         self.faults = Faults(corpus.skip_bad)
-        self._files = FileReader(corpus.column, by_line, self.faults, corpus.encoding)
+        renamed = {field_name(old): field_name(new) for old, new in corpus.rename.items()}
+        names = Names({field_name(name) for name in corpus.ignore}, renamed)
+        options = corpus.chat_template_kwargs
+        self._rules = Rules(corpus.column, names, by_line, corpus.all_turns, options)
+        self._findings: list[Findings] = []
         self._unread: list[Stream] | None = self._open()
 
     def streams(self) -> list[Stream]:
@@ -100,46 +113,56 @@ class Reader:
         self.faults.count, self.faults.first = 0, ""
         return self._open()
 
+    def report(self) -> None:
+        """Once the reading is over: log the layouts in one line, and warn of what was left out."""
+        tell(self._findings)
+        self.faults.warn()
+
     def _open(self) -> list[Stream]:
+        self._findings = []
         return list(map(self._stream, self.names, self.corpus.weights or repeat(1)))
 
     def _stream(self, name: str, weight: float) -> Stream:
-        documents = self._read(name)
+        self._findings.append(found := Findings("standard input" if name == STDIN else name))
+        documents = _read(name, FileReader(self._rules, self.faults, self.corpus.encoding, found))
         if (first := next(documents, None)) is None:
-            why = f": every record is bad, as {self.faults.first}" if self.faults.count else ""
-            raise RdkError(f"{'standard input' if name == STDIN else name} holds no text{why}")
+            why = [f"every record is bad, as {self.faults.first}"] * bool(self.faults.count)
+            why += found.warnings() or [f"it has only {what}" for what in found.set_aside]
+            raise RdkError(": ".join([f"{found.name} holds no text", *why[:1]]))
         return Stream(chain([first], documents), weight)
 
-    def _read(self, source: str) -> Iterator[Document]:
-        if source == STDIN:
-            stdin: Any = sys.stdin.buffer
-            return self._files.read_stream(io.BufferedReader(stdin, 1 << 16), "standard input")
-        path = Path(os.path.expanduser(source))
-        if path.is_dir() and not _is_saved_dataset(path):
-            return chain.from_iterable(map(self._files.read, _files_in(path)))
-        if path.exists() and not path.is_dir():
-            return self._files.read(path)
-        folder, *choice = [str(path)] if path.is_dir() else str(path).split(":", 2)
-        if Path(folder).is_dir():
-            return self._read_dataset(source, folder, *choice)
-        if matches := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):
-            return chain.from_iterable(self._files.read(Path(match)) for match in matches)
-        check_exists(source)
-        return self._read_dataset(source, *source.split(":", 2))
 
-    def _read_dataset(
-        self, source: str, name: str, config: str | None = None, split: str | None = None
-    ) -> Iterator[Document]:
-        try:
-            rows = _dataset_rows(name, config, split)
-            yield from self._files.documents(enumerate(rows, 1), f"{source}, row", Path(name).name)
-        except RdkError:
-            raise
-        except Exception as error:  # datasets passes on the errors of every library beneath it
-            raise RdkError(
-                f"{source} is not a file, and cannot be read as a dataset NAME[:CONFIG[:SPLIT]]: "
-                f"{first_line(error)}"
-            ) from error
+def _read(source: str, files: FileReader) -> Iterator[Document]:
+    if source == STDIN:
+        stdin: Any = sys.stdin.buffer
+        return files.read_stream(io.BufferedReader(stdin, 1 << 16), "standard input")
+    path = Path(os.path.expanduser(source))
+    if path.is_dir() and not _is_saved_dataset(path):
+        return chain.from_iterable(map(files.read, _files_in(path)))
+    if path.exists() and not path.is_dir():
+        return files.read(path)
+    folder, *choice = [str(path)] if path.is_dir() else str(path).split(":", 2)
+    if Path(folder).is_dir():
+        return _read_dataset(source, files, folder, *choice)
+    if matches := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):
+        return chain.from_iterable(files.read(Path(match)) for match in matches)
+    check_exists(source)
+    return _read_dataset(source, files, *source.split(":", 2))
+
+
+def _read_dataset(
+    source: str, files: FileReader, name: str, config: str | None = None, split: str | None = None
+) -> Iterator[Document]:
+    try:
+        rows = _dataset_rows(name, config, split)
+        yield from files.documents(enumerate(rows, 1), source, "row", Path(name).name)
+    except (RdkError, RdkWarning):
+        raise
+    except Exception as error:  # datasets passes on the errors of every library beneath it
+        raise RdkError(
+            f"{source} is not a file, and cannot be read as a dataset NAME[:CONFIG[:SPLIT]]: "
+            f"{first_line(error)}"
+        ) from error
 
 
 def _is_saved_dataset(folder: Path) -> bool:
@@ -152,7 +175,7 @@ def _dataset_rows(name: str, config: str | None, split: str | None) -> Any:
 
     if not _is_saved_dataset(Path(name)):
         return datasets.load_dataset(name, config or None, split=split or "train", streaming=True)
-    saved = datasets.load_from_disk(name)
+    saved = datasets.load_from_disk(name).with_format(None)  # it may have been saved as tensors
     if not isinstance(saved, dict):
         return saved
     split = split or config or (next(iter(saved)) if len(saved) == 1 else "train")

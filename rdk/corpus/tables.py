@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from rdk.corpus.documents import field_name
 from rdk.corpus.faults import MAX_RECORD, Faults, too_long
+from rdk.corpus.fields import field_name
 from rdk.corpus.text import TextFile, lines_of
 from rdk.errors import RdkError, first_line
 
@@ -21,6 +21,7 @@ class Header(NamedTuple):
     cells: list[str]
     end: int  # the lines up to its end
     separator: str
+    titled: bool = False  # whether rows come before it
     leads: bool = False  # whether a file that has no name to tell can be taken for a table
 
 
@@ -36,15 +37,25 @@ def _header(lines: list[str], separator: str, known: Collection[str]) -> Header:
     rows = [(cells, reader.line_num) for cells in reader if "".join(cells).strip()]
     rows = [row for row in rows if not row[0][0].lower().startswith("sep=")] or [([""], 0)]
     width, times = Counter(len(cells) for cells, _ in rows).most_common(1)[0]
-    named = [row for row in rows if any(field_name(cell) in known for cell in row[0])]
-    # A title fills one cell, where a header fills them all.
+    # A title is one row, or fills one cell a row. Below two full rows, a known name is a cell.
+    full = [i for i, (cells, _) in enumerate(rows) if len(cells) == width and _filled(cells)]
+    above = rows[: full[1] + 1] if len(full) > 1 else rows[:3] if width == 1 else rows
+    named = [row for row in above if _names(row[0], known, row is rows[0])]
     cells, end = max(named or rows[:6], key=lambda row: (len(row[0]) == width, _filled(row[0])))
+    first = cells is rows[0][0]
     if named:
-        leads = cells is rows[0][0] and len(cells) > 1 and max(map(len, cells)) < 24
-        return Header(True, len(cells), cells, end, separator, leads)
+        leads = first and len(cells) > 1 and max(map(len, cells)) < 24
+        return Header(True, len(cells), cells, end, separator, not first, leads)
     if width == 1 and len(cells[0].split()) > 2:  # a sentence: this list has no header
         cells, end = ["text"], 0
-    return Header(False, times * (width > 1 and 2 * times > len(rows)), cells, end, separator)
+    support = times * (width > 1 and 2 * times > len(rows))
+    return Header(False, support, cells, end, separator, not first)
+
+
+def _names(cells: list[str], known: Collection[str], first: bool) -> bool:
+    """A later row with a number in it is data."""
+    numbered = not first and any(cell.strip().isdigit() for cell in cells)
+    return not numbered and any(field_name(cell) in known for cell in cells)
 
 
 def _filled(cells: list[str]) -> bool:

@@ -62,7 +62,9 @@ class ModelSource:
             fields = PreTrainedConfig.get_config_dict(self.name)[0]
             if not fields or fields.get("model_type") in CONFIG_MAPPING or "auto_map" in fields:
                 return AutoConfig.from_pretrained(self.name, trust_remote_code=self.trusted)
-            text = fields | (fields.get("text_config") or {})
+            text = fields
+            for nested in ("thinker_config", "text_config", "llm_config", "language_config"):
+                text = text | (text.get(nested) or {})
             if "vocab_size" not in text:
                 raise RdkError(f"the config.json of {self.name} gives no vocab_size")
             kept = ("vocab_size", "eos_token_id", "max_position_embeddings", "dtype", "torch_dtype")
@@ -83,7 +85,7 @@ class ModelSource:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.vocabulary.size)
+        return Encoder(self.tokenizer, self.vocabulary.size, self.vocabulary.stop_ids)
 
     def vocabulary_at_best(self) -> tuple[Vocabulary, list[str]]:
         """If the tokenizer does not load, what the configs alone tell, and a warning."""

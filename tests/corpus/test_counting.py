@@ -3,12 +3,15 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rdk
+from rdk.corpus import counter, long_text
 from rdk.corpus.counter import TokenCounter
 from rdk.corpus.encoder import Encoder, Span
 from rdk.models.source import ModelSource
@@ -30,15 +33,15 @@ ODD = [
 ]
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        "openai-community/gpt2",
-        "FacebookAI/xlm-roberta-base",
-        "google-bert/bert-base-uncased",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-    ],
-)
+PUBLISHED = [
+    "openai-community/gpt2",
+    "FacebookAI/xlm-roberta-base",
+    "google-bert/bert-base-uncased",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+]
+
+
+@pytest.mark.parametrize("model", PUBLISHED)
 def test_published_tokenizers(tiny, tmp_path, model):
     draw, tokenizer = random.Random(0), ModelSource(model).tokenizer
     texts = tiny.texts + ["".join(draw.choices(ODD, k=40)) for _ in range(1000)]
@@ -74,10 +77,53 @@ def test_a_tokenizer_that_merges_line_breaks_into_punctuation(tiny, tmp_path):
     backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=2000, show_progress=False))
     assert ",\n\n" in backend.get_vocab()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend)
-    counter = TokenCounter(Encoder(tokenizer, 2000))
-    counts = counter.count([Span(text) for text in texts])
-    assert counter.by_word
+    by_word = TokenCounter(Encoder(tokenizer, 2000))
+    counts = by_word.count([Span(text) for text in texts])
+    assert by_word.by_word
     assert {token: n for token, n in enumerate(counts) if n} == by_loop(tokenizer, texts)
+
+
+@pytest.mark.parametrize("model", PUBLISHED)
+def test_long_text_without_spaces_is_tokenised_in_windows(tiny, monkeypatch, model):
+    monkeypatch.setattr(long_text, "WINDOW", 4096)
+    draw, source = random.Random(0), ModelSource(model)
+    chinese = "".join(chr(draw.randrange(0x4E00, 0x5200)) for _ in range(20_000))
+    mixed = "".join(draw.choices([*ODD, "a" * 700, "12345" * 90], k=1500))
+    for text in (chinese, mixed, "".join("".join(tiny.texts).split()), "a" * 20_001, "🙂" * 9000):
+        parts = [ids for _, ids in source.encoder.stretches([text])]
+        whole = source.tokenizer.encode(text, add_special_tokens=False)
+        assert [token for ids in parts for token in ids] == whole
+        assert len(parts) > 1 or "bert-base" in model  # to BERT, a long word is one unknown token
+
+
+def test_a_long_record_counts_the_same_with_and_without_a_limit(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(long_text, "WINDOW", 4096)
+    monkeypatch.setattr(counter, "_SLICE", 1000)
+    texts = [" ".join(tiny.texts), "".join("".join(tiny.texts).split())]
+    (file := tmp_path / "a.json").write_text(json.dumps(texts))
+    expected = by_loop(tiny.tokenizer, texts)
+    assert counted(tiny.target, file, tmp_path) == expected
+    assert counted(tiny.target, file, tmp_path, tokens=10**6) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_long_line_without_spaces_takes_little_memory(tiny, tmp_path):
+    """Tokenised whole, these 6 MB would add about 1 GB."""
+    draw = random.Random(0)
+    for name, length in (("short", 10), ("long", 2_000_000)):
+        text = "".join(map(chr, draw.choices(range(0x4E00, 0x5200), k=length)))
+        (tmp_path / f"{name}.txt").write_text(text)
+    script = """
+import re, sys, rdk
+for name in ("short", "long"):
+    rdk.count(sys.argv[1], f"{sys.argv[2]}/out", data=f"{sys.argv[2]}/{name}.txt")
+    print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+    shown = subprocess.check_output(
+        [sys.executable, "-Wignore", "-c", script, tiny.target, tmp_path]
+    )
+    before, after = map(int, shown.split())
+    assert after - before < 350_000  # kB
 
 
 def test_weights_and_limits(tiny, tmp_path):

@@ -5,7 +5,7 @@ from rdk.corpus.sources import Reader
 def read(source, by_line=False, **options):
     reader = Reader(Corpus([source], **options), by_line=by_line)
     contents = [document.content for document in reader.streams()[0].documents]
-    reader.faults.warn()
+    reader.report()
     return contents
 
 

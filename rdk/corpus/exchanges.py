@@ -1,0 +1,137 @@
+"""Finding a record's prompt and its answers, inside whatever a log or an API wraps them in."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rdk.corpus.documents import Message
+from rdk.corpus.fields import Fields, Visit, is_ids
+from rdk.corpus.messages import REASONING, is_message, read_message, read_messages
+
+CHATS = ("messages", "conversations", "conversation", "turns")
+QUESTIONS = ("prompt", "instruction", "question", "query", "problem")
+ANSWERS = ("completion", "response", "output", "answer", "generated_text", "generation", "solution")
+REQUESTS = ("request", "request_body", "body", "params", "payload", "obj", "input", "model_input")
+RESPONSES = ("response", "response_body", "result", "out", "output", "model_output", "message")
+PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
+ANSWER_IDS = ("output_ids", "output_token_ids", "completion_ids", "response_ids", "generated_ids")
+_PREFERRED = ("chosen", "preferred_output")
+_SAMPLES = ("choices", "candidates", "outputs")  # lists of answers to one prompt
+_SYSTEM = ("system", "system_prompt", "system_instruction", "instructions")
+
+
+@dataclass
+class Exchange:
+    prompt: list[Message]
+    answers: list[list[Message]] = field(default_factory=list)  # each follows the prompt
+    options: dict[str, Any] = field(default_factory=dict)  # the request's own, for the template
+    failed: bool = False
+
+
+def read_exchange(record: Fields) -> Exchange:
+    exchange = Exchange([])
+    exchange.prompt = _prompt_in(record, exchange, nested=False)
+    # Beside a finished conversation, a plain answer is a copy or a reference, and no new turn.
+    finished = bool(exchange.prompt) and exchange.prompt[-1]["role"] == "assistant"
+    if not finished or record.find((*_PREFERRED, *_SAMPLES, *RESPONSES), list | dict):
+        exchange.answers = _answers_in(record, exchange, nested="meta_info" in record.left)
+    asked = [turn["content"] for turn in exchange.prompt if turn["role"] == "user"]
+    for answer in exchange.answers[:1]:
+        again = [turn["content"] for turn in answer if turn["role"] == "user"]
+        if asked and asked[-1] in again:  # the answer is the whole conversation
+            exchange.prompt = []
+    return exchange
+
+
+def _prompt_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[Message]:
+    visit, turns = fields.visit, []
+    exchange.options |= fields.take("chat_template_kwargs", kind=dict)[0] or {}
+    if nested and is_message(fields.raw):
+        return read_message(fields, "user")
+    system, path = fields.take(*_SYSTEM)
+    if system:
+        turns += _system(system, path, visit)
+    history, path = fields.take("history", kind=list)
+    for pair in history or ():  # LLaMA-Factory's earlier rounds
+        for role, turn in zip(("user", "assistant"), _pair(pair), strict=False):
+            turns += read_messages([turn], path, role, visit)
+
+    value, path = fields.take(*CHATS, "contents", kind=list)
+    if value is None:
+        value, path = fields.take(*QUESTIONS, kind=str | list)
+        if isinstance(value, str) and (given := fields.take("input", kind=str)[0]):  # Alpaca's
+            value = f"{value}\n\n{given}"
+    if value is None:
+        value, path = fields.take(*REQUESTS, kind=dict)
+    if value is None:
+        value, path = fields.take("input", "contents", *["text"] * nested, "user", kind=str | list)
+    ids = fields.take(*PROMPT_IDS, kind=list)[0]
+
+    if isinstance(value, Mapping):
+        return turns + _prompt_in(Fields(value, path, visit), exchange, nested=True)
+    if is_ids(value) or (not value and is_ids(ids)):
+        return [*turns, {"role": "user", "content": "", "token_ids": tuple(value or ids or ())}]
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    return turns + read_messages(items, path, "user", visit)
+
+
+def _system(value: Any, path: str, visit: Visit) -> list[Message]:
+    if isinstance(value, Mapping) and "parts" in value:  # Gemini lets its role be anything
+        value = value["parts"]
+    if isinstance(value, list) and all(isinstance(v, Mapping) and is_message(v) for v in value):
+        return read_messages(value, path, "system", visit)
+    return read_messages([{"role": "system", "content": value}], path.rpartition(".")[0], "", visit)
+
+
+def _pair(value: object) -> list[object]:
+    return value if isinstance(value, list) and len(value) == 2 else [value]
+
+
+def _answers_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[list[Message]]:
+    """`nested` where the object is known to be a response, so that its "text" is the answer."""
+    visit = fields.visit
+    if nested and fields.path:
+        fields.counts = True
+        if is_message(fields.raw):
+            return [read_message(fields, "assistant")]
+    if fields.left.get("error") or fields.left.get("type") in ("errored", "canceled", "expired"):
+        exchange.failed = True
+    fields.take(*PROMPT_IDS, kind=list)
+    samples = fields.left.get(key := fields.find(_SAMPLES, list) or "")
+    if samples and isinstance(samples[0], Mapping):
+        samples, path = fields.take(key)
+        return [answer for one in samples for answer in _answers(one, path, exchange, visit)]
+
+    ids, _ = fields.take(*ANSWER_IDS, *["token_ids"] * nested, kind=list)
+    value, path = fields.take(*_PREFERRED, *ANSWERS, "assistant")
+    if value is None:
+        value, path = fields.take(*RESPONSES, kind=dict)
+    if value is None and nested:
+        value, path = fields.take("body", "content", "turns", "text", "output_text")
+    if isinstance(value, str) and path.endswith("generated_text") and exchange.prompt:
+        value = value.removeprefix(exchange.prompt[-1]["content"])  # a pipeline repeats it
+    answers = [] if value is None else _answers(value, path, exchange, visit)
+
+    if ids and not is_ids(ids):
+        raise visit.error(f"the token ids in {fields.path or 'the record'} are not all integers")
+    if ids:
+        answers = answers or [[{"role": "assistant", "content": ""}]]
+        answers[0][-1]["token_ids"] = tuple(ids)
+    if isinstance(value, str) and (thought := fields.take(*REASONING, kind=str)[0]):
+        answers[0][-1]["reasoning_content"] = thought
+    return answers
+
+
+def _answers(value: Any, path: str, exchange: Exchange, visit: Visit) -> list[list[Message]]:
+    if isinstance(value, Mapping):
+        answers = _answers_in(Fields(value, path, visit), exchange, nested=True)
+        exchange.failed |= not answers
+        return answers
+    if is_ids(value):
+        return [[{"role": "assistant", "content": "", "token_ids": tuple(value)}]]
+    if isinstance(value, str) and not exchange.prompt and value.startswith("\n\nHuman: "):
+        _, *cut = re.split(r"\n\n(Human|Assistant): ", value)  # Anthropic's preference transcripts
+        value = [{"role": r, "content": text} for r, text in zip(cut[::2], cut[1::2], strict=True)]
+    items = value if isinstance(value, list) else [value]
+    return [turns] if (turns := read_messages(items, path, "assistant", visit)) else []
