@@ -1,6 +1,6 @@
 """What a token map must know about a model's vocabulary. Needs no weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,7 @@ class Vocabulary:
     stop_ids: list[int]
     byte_ids: list[int]
     fingerprint: str
+    added_ids: list[int] = field(default_factory=list)  # that the model writes, such as <think>
 
     def kept_ids(self, keep_bytes: bool = True) -> set[int]:
-        return {*self.stop_ids, *(self.byte_ids if keep_bytes else ())}
+        return {*self.stop_ids, *self.added_ids, *(self.byte_ids if keep_bytes else ())}

@@ -29,10 +29,11 @@ def check(
     vocabulary, notes = source.vocabulary_at_best()
     if reader.names and notes:
         raise RdkError(f"coverage needs a tokenizer: {notes[0]}")
-    verdict, ids = judge(Path(file), str(model), vocabulary, values)
+    spell = str if notes else source.tokenizer.convert_ids_to_tokens
+    verdict, ids = judge(Path(file), str(model), vocabulary, values, spell)
     verdict.warnings[:0] = notes
     if reader.names:
         excerpts = take_turns(reader, source.encoder, tokens)
         verdict.coverage = coverage(set(ids.tolist()), excerpts, source.encoder)
-        reader.faults.warn()
+        reader.report()
     return verdict

@@ -28,11 +28,14 @@ def convert(
     if (source / MANIFEST).is_file():
         source = open_bundle(source).file(MAPS["blend"])
     origin = read_origin(source)
-    found = read_map(source, vocab_size, values)
+    found = read_map(source, vocab_size, values, mend=True)
     ids: list[int] = found.ids.tolist()
-    if found.head_rows and ids != sorted(ids) and format in ("d2t", "speculators", "trtllm"):
-        message = f"the head in {source} has its rows in another order than the sorted map written"
-        warnings.warn(message, RdkWarning, stacklevel=2)
     size = found.vocab_size or (origin.vocab_size if origin else None)
-    export_map(ids, source, out, format, size, origin)
+    if export_map(ids, source, out, format, size, origin, found.as_rows) != ids:
+        warnings.warn(
+            f"{out} has the ids sorted, and {source} has them in another order: a head that was "
+            "trained on that order needs its rows sorted too, or --format modelopt, which keeps it",
+            RdkWarning,
+            stacklevel=2,
+        )
     return ids

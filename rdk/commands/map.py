@@ -10,12 +10,13 @@ from rdk.arguments import parse_size
 from rdk.errors import RdkError
 from rdk.files import StrPath
 from rdk.maps.checks import checked_ids, holds_integers
+from rdk.maps.load import is_torch_file, read_file
 from rdk.maps.select import scores, select, size_to_cover, top_ids, warn_if_filled
 from rdk.store.bundle import open_bundle
 from rdk.store.contents import statistics_of
 from rdk.store.exports import export_map
 from rdk.store.origin import Origin, read_origin
-from rdk.tensor_files import as_vector, load_pt
+from rdk.tensor_files import as_vector
 
 
 def write_map(
@@ -55,7 +56,12 @@ def write_map(
         vocab_size = vocab_size or vocabulary.size
     else:
         origin = read_origin(source)
-        values, vocab_size = _load_scores(source, vocab_size)
+        values, vocab_size = _load_scores(source, vocab_size or getattr(origin, "vocab_size", None))
+        if vocab_size is None and size and ("%" in str(size) or parse_size(size, 0) > len(values)):
+            raise RdkError(
+                f"{source} has only the ids that were seen, so it cannot tell what {size} of the "
+                "vocabulary is: give --vocab-size"
+            )
         if coverage is not None:
             size = size_to_cover(coverage, values, values)
         ids = top_ids(values, parse_size(size or 0, len(values)))
@@ -66,8 +72,17 @@ def write_map(
 
 
 def _load_scores(path: Path, vocab_size: int | None) -> tuple[Tensor, int | None]:
-    """A vector, or speculators' dict from id to count; and V, if that is known."""
-    content = load_pt(path)
+    """A vector, or ids with their counts, as speculators keeps them; and V, if that is known."""
+    content = read_file(path)
+    if isinstance(content, Mapping) and content.keys() == {"ids", "counts"}:  # a table
+        checked_ids(as_vector(content["ids"], path), vocab_size, path)
+        content = dict(zip(content["ids"], content["counts"], strict=True))
+    elif isinstance(content, Mapping):  # JSON has its keys as strings
+        content = {
+            int(k) if isinstance(k, str) and k.isdecimal() else k: v for k, v in content.items()
+        }
+    elif not is_torch_file(path) and not isinstance(content, Tensor):
+        raise RdkError(f"{path} is a plain list: scores come as a .pt, or with the id of each")
     if isinstance(content, Mapping):
         ids = checked_ids(as_vector(list(content), path), vocab_size, path)
         values = torch.zeros(vocab_size or int(ids.max()) + 1, dtype=torch.float64)

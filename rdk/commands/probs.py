@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rdk.files import StrPath
 from rdk.maps.probs import probabilities
+from rdk.maps.save import check_holds_torch
 from rdk.store.bundle import open_bundle
 from rdk.store.contents import statistics_of
 from rdk.store.exports import check_not_input
@@ -23,6 +24,7 @@ def write_probs(
     opened = open_bundle(bundle)
     probs = probabilities(statistics_of(opened), opened.about.vocabulary, by, smoothing)
     check_not_input(Path(out), opened.path)
+    check_holds_torch(Path(out))
     save_pt(probs, Path(out))
     save_origin(Origin.of(opened.about), Path(out))
     return probs

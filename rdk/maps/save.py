@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +10,71 @@ import torch
 from torch import Tensor
 
 from rdk.arguments import one_of
-from rdk.errors import RdkError
+from rdk.errors import RdkError, RdkWarning
 from rdk.files import save_bytes
 from rdk.maps import FORMATS
 from rdk.tensor_files import save_pt, save_tensors
 
+# The formats that a file's suffix allows, the usual one first. Any other suffix allows all.
+_TORCH = ("sglang", "d2t", "trtllm", "modelopt")
+_BY_SUFFIX = {
+    **dict.fromkeys([".pt", ".pth", ".bin"], _TORCH),
+    **dict.fromkeys([".txt", ".csv", ".tsv"], ("txt",)),
+    **dict.fromkeys([".gguf", ".npz", ".jsonl", ".yaml", ".yml", ".parquet", ".pkl", ".gz"], ()),
+    ".json": ("json",),
+    ".npy": ("speculators",),
+    ".safetensors": ("d2t", "trtllm"),
+}
+
 
 def choose_format(name: str | None, out: Path) -> str:
-    """The named format, or else the one that the file's name suggests."""
-    name = name or {".json": "json", ".txt": "txt"}.get(out.suffix.lower(), "sglang")
-    return one_of(FORMATS, "format", name)
+    """The named format, or else the one that the file's name implies. The two must agree."""
+    allowed = _BY_SUFFIX.get(out.suffix.lower(), FORMATS)
+    if name is not None:
+        one_of(FORMATS, "format", name)
+    if not allowed:
+        raise RdkError(f"RDK writes no {out.suffix} files: end --out in .pt, .json or .txt")
+    if name not in (None, *allowed):
+        raise RdkError(
+            f"{out.name} would not hold what its name says: a {out.suffix} file takes the format "
+            f"{' or '.join(allowed)}, not {name}"
+        )
+    return name or allowed[0]
+
+
+def check_holds_torch(out: Path) -> None:
+    if _TORCH[0] not in _BY_SUFFIX.get(out.suffix.lower(), _TORCH):
+        raise RdkError(f"{out.name} would not hold what its name says: end --out in .pt")
+
+
+def warn_of_name(out: Path, format: str) -> None:
+    """Only its name tells a tool whether a bare vector holds ids or offsets."""
+    if format == "sglang" and ("d2t" in out.stem or "t2d" in out.stem):
+        message = (
+            f"{out.name} is named as a file of offsets is, but gets SGLang's list of absolute ids: "
+            "--format d2t or --format modelopt writes offsets"
+        )
+    elif format == "modelopt" and out.stem != "d2t":
+        message = f"{out.name} gets bare offsets, which may be taken for ids: name it d2t.pt"
+    else:
+        return
+    warnings.warn(message, RdkWarning, stacklevel=4)
+
+
+def in_order_of(format: str, ids: list[int], as_rows: bool) -> list[int]:
+    """A mask picks a head's rows in ascending order. Offsets alone can keep a trained head's."""
+    return (
+        sorted(ids)
+        if format in ("d2t", "speculators") or (format == "trtllm" and not as_rows)
+        else ids
+    )
 
 
 def files_of(out: Path, format: str) -> list[Path]:
     """speculators reads two files: `out` is their folder, or the first of them."""
     if format != "speculators":
         return [out]
-    if out.suffix != ".npy":
+    if out.suffix.lower() != ".npy":
         return [out / "d2t.npy", out / "t2d.npy"]
     if "d2t" not in out.name:
         raise RdkError(f"speculators reads d2t.npy and t2d.npy: name their folder, not {out}")
@@ -33,6 +82,7 @@ def files_of(out: Path, format: str) -> list[Path]:
 
 
 def save_map(ids: list[int], out: Path, format: str, vocab_size: int | None) -> None:
+    """`ids` are in the order of the format."""
     if format == "sglang":
         save_pt(ids, out)
     elif format == "json":
@@ -41,6 +91,8 @@ def save_map(ids: list[int], out: Path, format: str, vocab_size: int | None) -> 
         save_bytes("".join(f"{token}\n" for token in ids).encode(), out)
     elif format == "trtllm":
         _save_named({"d2t": _offsets(ids).int()}, out)
+    elif format == "modelopt":
+        save_pt(_offsets(ids), out)
     elif vocab_size is None:
         raise RdkError(
             f"the {format} format has a t2d as long as the vocabulary: give --vocab-size"
@@ -56,8 +108,8 @@ def save_map(ids: list[int], out: Path, format: str, vocab_size: int | None) -> 
 
 
 def _offsets(ids: list[int]) -> Tensor:
-    return torch.tensor(sorted(ids)) - torch.arange(len(ids))
+    return torch.tensor(ids) - torch.arange(len(ids))
 
 
 def _save_named(tensors: dict[str, Tensor], out: Path) -> None:
-    (save_tensors if out.suffix == ".safetensors" else save_pt)(tensors, out)
+    (save_tensors if out.suffix.lower() == ".safetensors" else save_pt)(tensors, out)

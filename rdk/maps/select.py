@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -57,6 +58,11 @@ def required_ids(vocabulary: Vocabulary, size: int, *, keep_bytes: bool = True) 
     if not 0 < size <= vocabulary.tokens:
         raise RdkError(f"a map's size must be from 1 to {vocabulary.tokens:,}, not {size:,}")
     if size < len(keep):
+        keep = replace(vocabulary, added_ids=[]).kept_ids(keep_bytes)
+        if size >= len(keep):
+            message = f"{size:,} ids leave no room for the {len(vocabulary.added_ids)} added tokens"
+            warnings.warn(message, RdkWarning, stacklevel=2)
+    if size < len(keep):
         what = "stop and single-byte" if keep_bytes else "stop"
         hint = "; `rdk map --no-keep-bytes` needs fewer" if keep_bytes else ""
         raise RdkError(f"{size:,} ids cannot hold the {len(keep)} {what} tokens{hint}")
@@ -66,7 +72,7 @@ def required_ids(vocabulary: Vocabulary, size: int, *, keep_bytes: bool = True) 
 def select(
     statistics: Statistics, vocabulary: Vocabulary, by: str, size: int, *, keep_bytes: bool = True
 ) -> list[int]:
-    """A map with every stop token and no padding id."""
+    """A map with every stop token, every added token that the model writes, and no padding id."""
     values = scores(statistics, by)[: vocabulary.tokens]
     return top_ids(values, size, required_ids(vocabulary, size, keep_bytes=keep_bytes))
 

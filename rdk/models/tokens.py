@@ -8,7 +8,15 @@ from typing import Any
 
 from tokenizers.pre_tokenizers import ByteLevel
 
+from rdk.corpus.emitted import sample_of_markup
+from rdk.corpus.template import ChatTemplate
 from rdk.vocabulary import Vocabulary
+
+_PLACEHOLDER = re.compile(r"unused|reserved|place.?holder|dummy|extra_id|special_\d", re.IGNORECASE)
+_MARKUP = re.compile(
+    r"think|thought|tool.?call|channel|constrain|python_(tag|start|end)", re.IGNORECASE
+)
+_MOST_WORDS = 256  # more ordinary added tokens than this are a vocabulary, and compete as any do
 
 
 def tokenizer_fingerprint(ids: Mapping[str, int]) -> str:
@@ -38,7 +46,26 @@ def read_vocabulary(
         stop_ids=sorted(i for i in stops if 0 <= i < tokens),
         byte_ids=sorted(i for i in _byte_ids(ids, tokenizer) if i < tokens),
         fingerprint=tokenizer_fingerprint(ids) if ids else "",
+        added_ids=sorted(i for i in _added_ids(tokenizer, stops) - stops if i < tokens),
     )
+
+
+def _added_ids(tokenizer: Any, stops: set[int]) -> set[int]:
+    """Those that a model writes. Text seldom has them, so counting alone would drop them."""
+    if tokenizer is None:
+        return set()
+    added = {
+        i: token
+        for i, token in tokenizer.added_tokens_decoder.items()
+        if not _PLACEHOLDER.search(token.content)
+    }
+    known = [i for i in stops if 0 <= i < len(tokenizer)]
+    written = (
+        sample_of_markup(ChatTemplate(tokenizer, {}, known)) if tokenizer.chat_template else ""
+    )
+    markup = {i for i, t in added.items() if t.content in written or _MARKUP.search(t.content)}
+    words = {i for i, token in added.items() if not token.special}
+    return markup | (words if len(words) <= _MOST_WORDS else set())
 
 
 def _byte_ids(ids: Mapping[str, int], tokenizer: Any) -> list[int]:

@@ -1,14 +1,16 @@
 """Judging a map, probability file or bundle against a vocabulary."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.maps.checks import load_map, load_probs
 from rdk.maps.coverage import Coverage
-from rdk.maps.load import is_torch_file, read_map
+from rdk.maps.load import HeadWithoutMap, is_torch_file, read_map
 from rdk.store.bundle import MAPS, Bundle, open_bundle, verify
 from rdk.store.contents import sketch_of, statistics_of
 from rdk.store.manifest import MANIFEST
@@ -28,7 +30,11 @@ class Verdict:
 
 
 def judge(
-    path: Path, model: str, vocabulary: Vocabulary, values: str | None = None
+    path: Path,
+    model: str,
+    vocabulary: Vocabulary,
+    values: str | None = None,
+    spell: Callable[[int], str] = str,
 ) -> tuple[Verdict, Tensor]:
     """With the ids that the file lets a drafter draft. Raises if an engine would misread it."""
     bundle = open_bundle(path) if (path / MANIFEST).is_file() else None
@@ -40,11 +46,18 @@ def judge(
     if _holds_probabilities(path):
         ids = load_probs(path, vocabulary.size).nonzero()[:, 0]
         return Verdict("probabilities", vocabulary.size, notes), ids
-    ids = (
-        _check_bundle(bundle, vocabulary) if bundle else read_map(path, vocabulary.size, values).ids
-    )
+    try:
+        ids = (
+            _check_bundle(bundle, vocabulary)
+            if bundle
+            else read_map(path, vocabulary.size, values).ids
+        )
+    except HeadWithoutMap as head:
+        if head.rows < vocabulary.tokens or head.rows > 1.05 * vocabulary.size + 1024:
+            raise
+        ids = torch.arange(vocabulary.tokens)  # a row for every token, and perhaps padding
     kind = "bundle" if bundle else "token map"
-    return Verdict(kind, len(ids), notes + _omissions(ids, vocabulary)), ids
+    return Verdict(kind, len(ids), notes + _omissions(ids, vocabulary, spell)), ids
 
 
 def _check_bundle(bundle: Bundle, vocabulary: Vocabulary) -> Tensor:
@@ -57,11 +70,19 @@ def _check_bundle(bundle: Bundle, vocabulary: Vocabulary) -> Tensor:
     return load_map(bundle.path / MAPS["blend"], vocabulary.size)
 
 
-def _omissions(ids: Tensor, vocabulary: Vocabulary) -> list[str]:
+def _omissions(ids: Tensor, vocabulary: Vocabulary, spell: Callable[[int], str]) -> list[str]:
     """What costs a map acceptance, though an engine would run with it."""
     kept, notes = set(ids.tolist()), []
+    if int(ids.max()) + 1 == len(ids) < vocabulary.tokens:
+        notes.append(
+            f"the map is just the ids 0 to {len(ids) - 1:,}, which looks like a placeholder: "
+            "a d2t of zeros that was never filled in gives this"
+        )
     if stops := [token for token in vocabulary.stop_ids if token not in kept]:
         notes.append(f"stop tokens are missing, and can never be drafted: {str(stops)[1:-1]}")
+    if added := [spell(token) for token in vocabulary.added_ids if token not in kept]:
+        some = ", ".join(added[:12]) + ", ..." * (len(added) > 12)
+        notes.append(f"added tokens that the model writes are missing: {some}")
     if missing := sum(token not in kept for token in vocabulary.byte_ids):
         notes.append(
             f"{missing} of the {len(vocabulary.byte_ids)} single-byte tokens are missing, so "

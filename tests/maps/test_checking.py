@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import rdk
 from rdk.store.bundle import MAPS, PROBS, SKETCH
@@ -133,3 +134,26 @@ def test_the_ready_made_files_suit_their_model():
     assert [rdk.check(file, "HuggingFaceTB/SmolLM2-360M-Instruct").warnings for file in files] == [
         []
     ] * 5
+
+
+def test_a_placeholder_map_gets_a_warning_and_a_full_head_needs_none(tiny, tmp_path):
+    file = tmp_path / "model.safetensors"
+    zeros = {"d2t": torch.zeros(1000, dtype=torch.long), "t2d": torch.arange(4096) < 1000}
+    save_file(zeros | {"lm_head.weight": torch.ones(1000, 1)}, file)
+    assert "just the ids 0 to 999" in " ".join(rdk.check(file, tiny.target).warnings)
+    for rows in (4096, 4224):
+        save_file({"lm_head.weight": torch.ones(rows, 1)}, file)
+        verdict = rdk.check(file, tiny.target)
+        assert verdict.size == 4096 and len(verdict.warnings) == 1  # of the fingerprint
+
+
+@pytest.mark.filterwarnings("ignore:only .* distinct tokens")
+@pytest.mark.parametrize("nested", ["text_config", "llm_config"])
+def test_a_model_type_that_transformers_does_not_know(tiny, tmp_path, nested):
+    config = {"model_type": "brand_new", nested: {"vocab_size": 4096, "eos_token_id": 2}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "ids.json").write_text("[260, 28, 30]")
+    assert "never be drafted: 2" in " ".join(rdk.check(tmp_path / "ids.json", tmp_path).warnings)
+    tiny.tokenizer.save_pretrained(tmp_path)
+    bundle = rdk.count(tmp_path, tmp_path / "counted", data=tmp_path / "ids.json")
+    assert (bundle.about.data.tokens, bundle.about.vocabulary.stop_ids) == (3, [1, 2])

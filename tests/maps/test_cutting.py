@@ -2,9 +2,11 @@ import pytest
 import torch
 
 import rdk
+from rdk.models.source import ModelSource
 from rdk.store.bundle import MAPS
 from rdk.store.contents import statistics_of
 from tests.support.counting import counted
+from tests.support.smol import ANSWER, PLAIN, THINKING, smol_with
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* distinct tokens")
 
@@ -84,3 +86,36 @@ def test_refusals_write_nothing(bundles, tmp_path, options, cause):
 def test_a_bundles_own_files_are_not_overwritten(bundles):
     with pytest.raises(rdk.RdkError, match="part of a bundle"):
         rdk.write_map(bundles("eagle"), bundles("eagle").path / MAPS["freq"], size=300)
+
+
+def test_a_share_of_an_unknown_vocabulary_asks_for_its_size(tmp_path):
+    torch.save({5: 9, 700: 4, 41: 2}, file := tmp_path / "token_freq.pt")
+    for size in ("25%", 800):
+        with pytest.raises(rdk.RdkError, match="give --vocab-size"):
+            rdk.write_map(file, tmp_path / "map.pt", size=size)
+    ids = rdk.write_map(file, tmp_path / "map.pt", size="25%", vocab_size=4096)
+    assert (len(ids), ids[:4]) == (1024, [5, 700, 41, 0])
+
+
+def test_probabilities_are_not_written_under_another_formats_name(bundles, tmp_path):
+    with pytest.raises(rdk.RdkError, match=r"end --out in \.pt"):
+        rdk.write_probs(bundles("eagle"), tmp_path / "probs.npy")
+
+
+def test_added_tokens_that_the_model_writes_are_kept_and_missed(tmp_path):
+    template = PLAIN.replace(
+        "{{ m.content }}", "{{ '[SAY]' * (m.role == 'assistant') + m.content }}"
+    )
+    model = smol_with(tmp_path, template, special=["[SAY]", "<image>"], plain=["<unused7>"])
+    (tmp_path / "a.txt").write_text(ANSWER)
+    bundle = rdk.count(model, tmp_path / "counted", data=tmp_path / "a.txt", size=1000)
+    ids = torch.load(bundle.path / MAPS["freq"])
+    added = ModelSource(model).tokenizer.convert_ids_to_tokens([i for i in ids if i >= 49152])
+    assert added == [*THINKING, "[SAY]"] and len(ids) == 1000
+    assert rdk.check(bundle.path, model).warnings == []
+
+    torch.save([token for token in ids if token < 49152], tmp_path / "without.pt")
+    missing = f"added tokens that the model writes are missing: {', '.join(added)}"
+    assert missing in rdk.check(tmp_path / "without.pt", model).warnings
+    with pytest.warns(rdk.RdkWarning, match="no room for the 5 added tokens"):
+        assert len(rdk.write_map(bundle, tmp_path / "map.pt", size=3, keep_bytes=False)) == 3
