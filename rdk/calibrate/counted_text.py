@@ -1,5 +1,6 @@
 """Counting tokens with the tokenizer alone."""
 
+import hashlib
 import marshal
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,7 +10,7 @@ import torch
 from rdk.batching import chunks
 from rdk.calibrate.resumable import ResumablePass
 from rdk.corpus.counter import TokenCounter
-from rdk.corpus.encoder import Encoder, Span
+from rdk.corpus.encoder import Encoder, Span, Text
 from rdk.corpus.sources import Reader
 from rdk.corpus.turns import take_turns
 from rdk.progress import Tally
@@ -26,7 +27,7 @@ def pass_that_counts(
     reader: Reader, encoder: Encoder, tokens: int | None, tally: Tally
 ) -> ResumablePass[_Unit, Statistics]:
     counter = TokenCounter(encoder)
-    # Tokenising takes some hundred bytes of memory a character, and by word there is less of it.
+    # Only by word does a larger unit save work.
     characters = UNIT_CHARACTERS if counter.by_word else UNIT_CHARACTERS // 8
 
     def units() -> Iterator[_Unit]:
@@ -44,9 +45,8 @@ def pass_that_counts(
                 yield [Span(tuple(excerpt.tokens)) for excerpt in group], weight
 
     def content(unit: _Unit) -> bytes:
-        return marshal.dumps(
-            ([(span.text, span.opens, span.closes) for span in unit[0]], unit[1]), 2
-        )
+        spans = [(_digested(span.text), span.opens, span.closes) for span in unit[0]]
+        return marshal.dumps((spans, unit[1]), 2)
 
     def add(so_far: Statistics, number: int, unit: _Unit) -> Statistics:
         spans, weight = unit
@@ -66,6 +66,14 @@ def pass_that_counts(
     return ResumablePass(
         key, units, content, add, lambda unit: 0, Statistics.empty(encoder.vocab_size), tally
     )
+
+
+def _digested(text: Text) -> object:
+    """A long text a slice at a time, so as not to hold two more copies of it."""
+    if len(text) <= _SHINGLED:
+        return text
+    slices = (text[start : start + _SHINGLED] for start in range(0, len(text), _SHINGLED))
+    return [hashlib.sha256(marshal.dumps(piece, 2)).digest() for piece in slices]
 
 
 def _size(span: Span) -> int:

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +20,7 @@ from rdk.errors import RdkError, RdkWarning
 
 Text = str | tuple[int, ...]
 _CONTEXT = 1024  # ids kept of a prompt: more than the target reads before an answer
+_END = 1 << 18  # characters at each end of a long message that a template sees
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Encoder:
 
     def stretches(self, texts: Iterable[str]) -> Iterator[tuple[int, list[int]]]:
         """The same in bounded memory: each text's index and ids, a long text's in several parts."""
-        backend, most = self._backend, long_text.WINDOW
+        backend, most = self._backend, long_text.LONG
         if backend is None:
             yield from enumerate(self.tokenizer.encode(t, add_special_tokens=False) for t in texts)
             return
@@ -120,10 +121,11 @@ class Encoder:
         for document in stream.documents:
             with reader.faults:
                 try:
-                    spans = list(self._spans(document, reader.corpus.all_turns))
+                    short, middles = _without_middles(document)
+                    spans = list(self._spans(short, reader.corpus.all_turns))
                 except Refusal as error:
                     raise RdkError(f"{document.where}: {error}") from error
-                yield from spans
+                yield from (_with_middles(span, middles) for span in spans) if middles else spans
 
     def excerpts(self, spans: Iterable[Span], weight: float) -> Iterator[Excerpt]:
         for batch in chunks(spans, lambda span: len(span.text) + len(span.prompt) + 16, 1 << 18):
@@ -245,6 +247,31 @@ class Encoder:
                 self._templates.clear()
             self._templates[key] = ChatTemplate(self.tokenizer, document.options, self._stop_ids)
         return self._templates[key]
+
+
+def _without_middles(document: Document) -> tuple[Document, list[str]]:
+    """Rendering copies a text several times. So a mark stands in for the middle of a long one."""
+    long: list[str] = []
+
+    def shortened(value: Any) -> Any:
+        if not isinstance(value, str) or len(value) <= 4 * _END:
+            return value
+        long.append(value)
+        return f"{value[:_END]}rdk{len(long) - 1}middle{value[-_END:]}"
+
+    if not isinstance(document.content, list):
+        return document, long
+    turns = [{key: shortened(value) for key, value in turn.items()} for turn in document.content]
+    return replace(document, content=turns) if long else document, long
+
+
+def _with_middles(span: Span, long: list[str]) -> Span:
+    """Its prompt stays short: only the end of that is read."""
+    if not isinstance(span.text, str):
+        return span
+    return replace(
+        span, text=re.sub(r"rdk(\d+)middle", lambda m: long[int(m[1])][_END:-_END], span.text)
+    )
 
 
 def _whole(text: str) -> str:

@@ -38,7 +38,9 @@ def json_records(file: TextFile, faults: Faults) -> Iterator[tuple[int, object]]
     if outer is not None:
         yield from _streamed(file, outer)
         return
-    for line, text in enumerate(file.lines(), 1):
+    line = 0
+    for text in file.lines():
+        line += 1  # noqa: SIM113 (`enumerate` would keep the line alive beside its record)
         with faults:
             while text := text.lstrip(" \t\n\ufeff\x1a"):
                 try:
@@ -49,8 +51,8 @@ def json_records(file: TextFile, faults: Faults) -> Iterator[tuple[int, object]]
                     raise _too_deep(file, line) from error
                 if text.count("[") + text.count("{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
                     raise _too_deep(file, line)
-                yield line, record
                 text = text[end:]
+                yield line, record
 
 
 def _streamed(file: TextFile, outer: int) -> Iterator[tuple[int, object]]:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
-WINDOW = 1 << 17  # characters
+LONG, WINDOW = 1 << 17, 1 << 15  # characters
 _STARTS = 64  # to try for the next window: in a run of one letter, the tokens depend on the start
 
 
@@ -30,7 +30,7 @@ def _next_window(
     backend: Any, text: str, start: int, width: int, window: Any
 ) -> tuple[int, int, Any, int] | None:
     """The token of `window` at which to go on, and the next one's start, tokens and that token."""
-    margin = WINDOW // 64
+    margin = WINDOW // 32
     edge = start + width - 3 * margin
     ours = _placed(window, start, edge + margin, edge + 2 * margin)
     for begin in range(edge, edge + min(_STARTS, margin)) if ours else ():

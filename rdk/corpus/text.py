@@ -4,8 +4,9 @@ import codecs
 import io
 import re
 import warnings
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from rdk.corpus.faults import MAX_RECORD, too_long
@@ -34,15 +35,20 @@ class TextFile:
         held, line = [self.start], 1
         for block in self._blocks:
             if cut := next((m.end() for c in cuts if (m := re.match(c, block, re.DOTALL))), 0):
-                yield line, (piece := "".join([*held, block[:cut]]))
-                held, line = [], line + piece.count("\n")
+                held.append(block[:cut])
+                first, line = line, line + sum(part.count("\n") for part in held)
+                yield first, _drained(held)
             held.append(block[cut:])
             if len(held) * PIECE > MAX_RECORD + 2 * PIECE:
                 raise too_long(f"{self.name}, line {line}")
-        yield line, "".join(held)
+        yield line, _drained(held)
 
     def lines(self) -> Iterator[str]:
-        return chain.from_iterable(lines_of(piece) for _, piece in self.pieces(r"(?=\s*\S).*\n"))
+        """Keeps no hold on a line that it has given, which may be very long."""
+        pieces = map(itemgetter(1), self.pieces(r"(?=\s*\S).*\n"))
+        for lines in map(deque, map(lines_of, pieces)):
+            while lines:
+                yield lines.popleft()
 
     def checked(self, text: str, line: int) -> str:
         """`text`, from that line, unless it had a bad byte: a fault of that one record."""
@@ -77,6 +83,13 @@ class TextFile:
         except (UnicodeError, OSError) as error:
             what = "a damaged compressed file" if compression else "damaged"
             raise RdkError(f"{self.name} is {what}: {first_line(error)}") from error
+
+
+def _drained(parts: list[str]) -> str:
+    """So that a long piece is not held twice."""
+    text = "".join(parts)
+    parts.clear()
+    return text
 
 
 def lines_of(text: str) -> list[str]:
