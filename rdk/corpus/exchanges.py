@@ -49,9 +49,6 @@ def _prompt_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[Mess
     exchange.options |= fields.take("chat_template_kwargs", kind=dict)[0] or {}
     if nested and is_message(fields.raw):
         return read_message(fields, "user")
-    system, path = fields.take(*_SYSTEM)
-    if system:
-        turns += _system(system, path, visit)
     history, path = fields.take("history", kind=list)
     for pair in history or ():  # LLaMA-Factory's earlier rounds
         for role, turn in zip(("user", "assistant"), _pair(pair), strict=False):
@@ -69,19 +66,23 @@ def _prompt_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[Mess
     ids = fields.take(*PROMPT_IDS, kind=list)[0]
 
     if isinstance(value, Mapping):
-        return turns + _prompt_in(Fields(value, path, visit), exchange, nested=True)
-    if is_ids(value) or (not value and is_ids(ids)):
-        return [*turns, {"role": "user", "content": "", "token_ids": tuple(value or ids or ())}]
-    items = [] if value is None else value if isinstance(value, list) else [value]
-    return turns + read_messages(items, path, "user", visit)
+        turns += _prompt_in(Fields(value, path, visit), exchange, nested=True)
+    elif is_ids(value) or (not value and is_ids(ids)):
+        turns.append({"role": "user", "content": "", "token_ids": tuple(value or ids or ())})
+    elif value is not None:
+        turns += read_messages(value if isinstance(value, list) else [value], path, "user", visit)
+    return turns if turns and turns[0]["role"] == "system" else _system(fields) + turns
 
 
-def _system(value: Any, path: str, visit: Visit) -> list[Message]:
-    if isinstance(value, Mapping) and "parts" in value:  # Gemini lets its role be anything
-        value = value["parts"]
-    if isinstance(value, list) and all(isinstance(v, Mapping) and is_message(v) for v in value):
-        return read_messages(value, path, "system", visit)
-    return read_messages([{"role": "system", "content": value}], path.rpartition(".")[0], "", visit)
+def _system(fields: Fields) -> list[Message]:
+    value, path = fields.take(*_SYSTEM, kind=str | list)
+    if value is None and (found := fields.take("system_instruction", kind=dict))[0]:
+        value, path = Fields(*found, fields.visit).take("parts")  # Gemini's, whatever its role
+    if not value:
+        return []
+    if not isinstance(value, list) or not (isinstance(value[0], Mapping) and is_message(value[0])):
+        value = [{"role": "system", "content": value}]
+    return read_messages(value, path, "system", fields.visit)
 
 
 def _pair(value: object) -> list[object]:

@@ -49,13 +49,13 @@ class Findings:
         if more := list(self.unread)[_LISTED:]:
             notes.append(f"{self.name}: nor were these read: {', '.join(more)}")
         notes += [
-            f"{file}: left out {n:,} requests that have no answer"
+            f"{file}: requests with no answer were left out: {n:,}"
             for file, n in self.failed.items()
         ]
         if self.mixed:
             notes.append(self.mixed)
         if self.counted[Use.ANSWERS] and (n := self.counted[Use.PROMPTS]):
-            notes.append(f"{self.name}: {n:,} records have no answer, so their prompts count")
+            notes.append(f"{self.name}: records with no answer count their prompts: {n:,}")
         return notes
 
 

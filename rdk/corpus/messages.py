@@ -39,6 +39,7 @@ _PARTS = _by_word(
     }
 )
 _TEXT = ("text", "value", "content", "refusal", "instructions")
+_OURS = ("token_ids", "tool_calls", "reasoning_content")  # never passed on as they came
 REASONING = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 
 
@@ -150,7 +151,7 @@ class _Messages:
         fields.counts = turn.role == "assistant"
         content, path = fields.take("content", "value", "parts", "text", kind=object)
         results = len(self.turns)
-        self._read_content(content, path, turn)
+        self._read_content(_as_parts(content) if turn.role == "tool" else content, path, turn)
         while (found := fields.take(*REASONING))[0] is not None:
             turn.thoughts.append(self._text_of(*found, turn.role))
         if refusal := fields.take("refusal", kind=str)[0]:
@@ -171,13 +172,13 @@ class _Messages:
             turn.continued = True
             if channel == "analysis":
                 turn.text, turn.thoughts = [], [*turn.thoughts, text]
-        turn.extras = {k: v for k, v in fields.left.items() if k != "token_ids"}
+        turn.extras = {k: v for k, v in fields.left.items() if k not in _OURS}
         if len(self.turns) == results or text:  # else it only carried results
             self._append(turn)
 
     def _add_item(self, fields: Fields, default: str) -> None:
         """The Responses API lists reasoning and calls beside its messages, with no role."""
-        kind = _PARTS.get(self.visit.names.of(fields.left["type"]) or "")
+        kind = _PARTS.get(self.visit.names.of(str(fields.left["type"])) or "")
         turn = _Turn("assistant" if kind in ("reasoning", "call") else default)
         self._read_part(fields, turn)
         turn.continued = not turn.calls
@@ -264,13 +265,7 @@ class _Messages:
     def _result(self, result: Fields) -> _Turn:
         result.counts = False
         value, path = result.take("content", "output", "response")
-        is_parts = isinstance(value, list) and all(
-            isinstance(part, Mapping) and part.get("type") in _PARTS for part in value
-        )
-        if value is None or is_parts or isinstance(value, str):
-            text = self._text_of(value, path, "tool")
-        else:
-            text = json.dumps(value, ensure_ascii=False, default=str)
+        text = self._text_of(_as_parts(value), path, "tool")
         extras = {
             "tool_call_id": result.take("tool_use_id", "call_id", "id")[0],
             "name": result.take("name")[0],
@@ -282,6 +277,16 @@ def _call(identifier: object, name: str, arguments: object) -> dict[str, Any]:
     # OpenAI sends the arguments as a string, which templates would quote a second time.
     function = {"name": name, "arguments": json_or_text(arguments or {})}
     return {"id": identifier, "type": "function", "function": function}
+
+
+def _as_parts(result: object) -> object:
+    """A tool may answer with any JSON at all."""
+    is_parts = isinstance(result, list) and all(
+        isinstance(part, Mapping) and str(part.get("type")) in _PARTS for part in result
+    )
+    if result is None or is_parts or isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, default=str)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -64,6 +64,8 @@ class ChatTemplate:
     def render(self, messages: list[Message], *, ask: bool) -> str:
         """With `ask`, up to where the model would begin its answer."""
         turns = [turn for message in _with_callers(messages) for turn in self.split(message)]
+        if len(turns) > 1 and turns[0]["role"] == "system" and not self._takes_system:
+            turns[:2] = [turns[1] | {"content": f"{turns[0]['content']}\n\n{turns[1]['content']}"}]
         return self._apply([self._adapt(t, self.reasoning, self.calls) for t in turns], ask)
 
     @cached_property
@@ -99,6 +101,11 @@ class ChatTemplate:
     @cached_property
     def one_call_a_turn(self) -> bool:
         return bool(self.calls and f"{TOOL}1" not in self._try_calls(self.calls, 2))
+
+    @cached_property
+    def _takes_system(self) -> bool:
+        turns = ({"role": "system", "content": THOUGHT}, *ASKED)
+        return bool(self._try([self._adapt(turn, None, None) for turn in turns]))
 
     @cached_property
     def _refuses_all_three(self) -> bool:

@@ -17,7 +17,7 @@ _SET_ASIDE = re.compile(
     "|(prompt_)?logprobs(_result)?|meta_info|annotations|citations|grounding_metadata"
     "|special_tokens_mask"
 )
-_ABOUT_THE_RECORD = re.compile(r"(^|[._])meta_?(data)?(\.|$)", re.IGNORECASE)
+_ABOUT_THE_RECORD = re.compile(r"(^|[._])(meta_?(data)?|configs?)(\.|$)", re.IGNORECASE)
 _LABEL = re.compile(
     r"(^|_)((uu|u|r)?ids?|key|(file)?name|model|category|lang(uage)?|url|uri|path|type|role|source"
     r"|status|(finish|stop)_reason|dataset|split|version|date|time(stamp)?|created|at|hash|method"
@@ -69,6 +69,7 @@ def texts_in(key: object, value: Any, path: str, names: Names) -> Iterator[tuple
 
 def report_unread(visit: Visit, read: list[Document], use: Use | None, findings: Findings) -> None:
     """Unread text is an error where it may be what should count, and else a warning."""
+    has_prompt = use is Use.FIRST_PROMPT and not isinstance(read[0].content, str)
     for fields in visit.opened:
         for key, value in fields.unread():
             texts = texts_in(key, value, fields.path, visit.names)
@@ -78,7 +79,7 @@ def report_unread(visit: Visit, read: list[Document], use: Use | None, findings:
                 continue
             for path, text in texts:
                 nested = path != joined(fields.path, key)
-                suspect = _is_suspect(fields, path, text, nested, use)
+                suspect = not has_prompt and _is_suspect(fields, path, text, nested, use)
                 # A lone word is most likely a label, unless it stands where an answer would.
                 grave = suspect and is_prose(text)
                 if not grave and (path in findings.unread or len(findings.unread) >= _MOST):

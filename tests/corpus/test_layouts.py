@@ -79,6 +79,19 @@ def test_reasoning_and_calls_in_parts_roles_and_strings(tmp_path):
         assert texts_of(jsonl(tmp_path, record)) == [json.dumps(CALL) + STOP]
 
 
+def test_system_prompts_and_results_of_any_shape(tmp_path):
+    system, parts = {"role": "system", "content": "Be brief."}, [{"text": "Be brief."}]
+    for record in [
+        chat(system=[{"type": "text", "text": "Be brief."}]),
+        {"messages": [system, USER], "system_prompt": "Be brief."},
+        {"systemInstruction": {"role": "user", "parts": parts}, "contents": [USER]},
+        {"instructions": "Be brief.", "input": QUESTION},
+    ]:
+        assert read(jsonl(tmp_path, record)) == [[system, USER]]
+    ((*_, result),) = read(jsonl(tmp_path, chat({"role": "tool", "content": [{"a": "b c"}]})))
+    assert result["content"] == '[{"a": "b c"}]'
+
+
 def test_a_message_on_each_line_is_a_conversation(tmp_path):
     file = jsonl(tmp_path, {"role": "system", "content": "Be brief."}, *[USER, SAID] * 70)
     assert texts_of(file) == [ANSWER + STOP] * 70
@@ -108,9 +121,9 @@ def test_requests_give_prompts(tmp_path):
 def test_records_with_no_answer_are_reported(tmp_path):
     failed = {"custom_id": "b", "response": None, "error": {"message": "It timed out"}}
     refused = {"custom_id": "c", "response": {"status_code": 400, "body": {"error": {"code": 1}}}}
-    with pytest.warns(RdkWarning, match="left out 2 requests that have no answer"):
+    with pytest.warns(RdkWarning, match="requests with no answer were left out: 2"):
         assert len(texts_of(jsonl(tmp_path, failed, ANSWERED["batch results"], refused))) == 1
-    with pytest.warns(RdkWarning, match="1 records have no answer, so their prompts count"):
+    with pytest.warns(RdkWarning, match="records with no answer count their prompts: 1"):
         assert texts_of(jsonl(tmp_path, chat(SAID), chat())) == [ANSWER + STOP, QUESTION]
 
 

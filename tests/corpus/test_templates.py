@@ -115,6 +115,12 @@ def test_an_answer_that_is_not_rendered_is_counted_with_a_warning(tmp_path):
         assert texts_of(jsonl(tmp_path, chat(PLAINLY)), model) == [ANSWER + STOP]
 
 
+def test_a_system_prompt_joins_the_question_where_a_template_refuses_it(tmp_path):
+    model = smol_with(tmp_path, with_body("{{ 1 / (m.role != 'system') and m.content }}"))
+    whole = texts_of(jsonl(tmp_path, chat(PLAINLY, system="Be brief.")), model, all_turns=True)
+    assert whole == [f"user:Be brief.\n\n{QUESTION}{STOP}assistant:{ANSWER}{STOP}"]
+
+
 def test_a_template_that_fails_names_the_record(tmp_path):
     model = smol_with(tmp_path, "{{ raise_exception('roles must alternate') }}")
     with pytest.raises(RdkError, match="line 1: the chat template refuses it: roles must"):
