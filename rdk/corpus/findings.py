@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from rdk.errors import RdkWarning
 
-_LOG = logging.getLogger("rdk")
+_LOG = logging.getLogger("rdk.corpus")
 _LISTED = 6
 
 
@@ -60,7 +60,7 @@ class Findings:
 
 
 def tell(sources: list[Findings]) -> None:
-    """One line to the logger `rdk`, which the command line shows, and any warnings."""
+    """One line to the logger `rdk.corpus`, which the command line shows, and any warnings."""
     if sources:
         _LOG.info("%s", ". ".join(found.line() for found in sources))
     for found in sources:

@@ -251,7 +251,7 @@ def test_a_cell_is_not_taken_for_the_header(tmp_path):
 
 
 def test_one_line_tells_the_layout_and_what_counts(tmp_path, caplog):
-    with caplog.at_level(logging.INFO, "rdk"):
+    with caplog.at_level(logging.INFO, "rdk.corpus"):
         counted(SMOL, file := jsonl(tmp_path, ANSWERED["chosen"]), tmp_path)
     assert caplog.messages == [f"{file}: preference pairs; using the answers; leaving out rejected"]
 
