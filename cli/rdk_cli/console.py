@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 import time
 import warnings
@@ -54,10 +55,22 @@ def show_table(
     Console(width=10_000).print(table)
 
 
+class _Notes(logging.Handler):
+    """What the library logs, such as the layout that it found in the data."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(printable(record.getMessage()), style="dim")
+
+
+_NOTES = _Notes()
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show warnings, each once, and errors as single lines."""
-    shown = functools.cache(warn)
+    shown, log = functools.cache(warn), logging.getLogger("rdk.corpus")
+    log.setLevel(logging.INFO)
+    log.addHandler(_NOTES)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", RdkWarning)

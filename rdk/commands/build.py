@@ -53,7 +53,7 @@ def build(
             else:
                 calibration = pass_over_own_text(pair, tokens, tally).run(work)
         if work.ranks.rank == 0:
-            reader.faults.warn()
+            reader.report()
             whole = calibration.whole
             if not whole.target.mean.isfinite().all() or (draft and not whole.drafter.count):
                 raise RdkError(f"the models overflowed in {options.dtype}: try another --dtype")

@@ -97,7 +97,7 @@ def build_in_sglang(
         recorded = replace(recorded, calibration=replace(recorded.calibration, fit=fit))
         text = Text.of(reader, float(recorded.calibration.whole.counts.sum()))
         _fit(work.staging, recorded, source, text, size, device, progress)
-    reader.faults.warn()
+    reader.report()
     return open_bundle(out)
 
 

@@ -46,7 +46,7 @@ def encode_prompts(
         cut += len(ids) > room
         seen = occurs_in(torch.tensor(_own_words(document, encoder)), calibration)
         prompts.append(Prompt(torch.tensor(ids[-room:]), document.category, seen))
-    reader.faults.warn()
+    reader.report()
     if not prompts:
         raise RdkError("there is no prompt to compare on")
     if cut:

@@ -3,7 +3,7 @@
 import heapq
 import random
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
@@ -97,7 +97,12 @@ def _documents(workload: Workload) -> tuple[Iterable[Document], str]:
         warnings.warn(message, RdkWarning, stacklevel=3)
         return unseen_prompts(), "the built-in prompts"
     reader = Reader(Corpus([source], skip_bad=not path), by_line=True)
-    return reader.streams()[0].documents, path or "ShareGPT"
+    return _reporting(reader), path or "ShareGPT"
+
+
+def _reporting(reader: Reader) -> Iterator[Document]:
+    yield from reader.streams()[0].documents
+    reader.report()
 
 
 def _request(document: Document, workload: Workload, encoder: Encoder) -> Request | None:
