@@ -64,6 +64,12 @@ def command(
     ] = False,
     prompt_suffix: Annotated[str, _workload("Added to every prompt.")] = "",
     skip_warmup: Annotated[bool, _workload("Time the first batch.", "--skip-warmup")] = False,
+    column: o.Column = None,
+    skip_bad: o.SkipBad = False,
+    encoding: o.Encoding = None,
+    ignore: o.Ignore = None,
+    rename: o.Rename = None,
+    chat_template_kwargs: o.TemplateOptions = None,
     backend: Annotated[str, Option(hidden=True)] = "engine",
 ) -> None:
     """Time SGLang offline, with the flags of its old bench_offline_throughput.
@@ -86,6 +92,7 @@ def command(
         raise rdk.RdkError(f"--ablate chooses each run's head itself: leave out {told.head_flag}")
     values: dict[str, Any] = {name: given[name] for name in rdk.Workload.__dataclass_fields__}
     values["extra_request_body"] = _body(extra_request_body)
+    values["dataset_path"] = o.corpus([dataset_path] if dataset_path else [], given)
     workload = rdk.Workload(**values)
     if result_filename:
         result_filename.parent.mkdir(parents=True, exist_ok=True)

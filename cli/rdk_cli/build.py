@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import rdk
 from rdk.arguments import check_model, check_tokens
@@ -21,6 +21,7 @@ _engine = partial(Option, rich_help_panel="Fitting from SGLang")
 
 
 def command(
+    context: Context,
     out: o.BundleOut,
     model: Annotated[
         str | None, Argument(metavar="MODEL", help=o.MODEL_HELP, callback=o.each(check_model))
@@ -45,6 +46,10 @@ def command(
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
     all_turns: o.AllTurns = False,
+    encoding: o.Encoding = None,
+    ignore: o.Ignore = None,
+    rename: o.Rename = None,
+    chat_template_kwargs: o.TemplateOptions = None,
     from_record: Annotated[
         Path | None, _engine(metavar="DIR", help="Fit on what --speculative-rdk-record gathered.")
     ] = None,
@@ -57,7 +62,7 @@ def command(
 
     With no --data, the target writes its own calibration text.
     """
-    corpus = rdk.Corpus(data or [], weight or [], column, skip_bad, all_turns)
+    corpus = o.corpus(data, context.params)
     check_tokens(tokens, written=engine in LAUNCHERS or not data)
     if server_args and engine not in LAUNCHERS:
         raise rdk.RdkError("--server-args needs --engine sglang")

@@ -47,13 +47,17 @@ def command(
     trust_remote_code: o.Trust = False,
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
+    encoding: o.Encoding = None,
+    ignore: o.Ignore = None,
+    rename: o.Rename = None,
+    chat_template_kwargs: o.TemplateOptions = None,
 ) -> None:
     """Compare heads and map sizes on your prompts, and recommend one."""
     decoding = o.decoding(context.params)
     with showing_progress(f"Loading the models of {bundle}") as progress:
         comparison = rdk.compare(
             bundle,
-            prompts=rdk.Corpus(prompts or [], [], column, skip_bad),
+            prompts=o.corpus(prompts, context.params),
             limit=limit,
             heads=head or [],
             maps=maps or [],

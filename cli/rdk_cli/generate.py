@@ -33,6 +33,7 @@ def command(
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
+    chat_template_kwargs: o.TemplateOptions = None,
 ) -> None:
     """Answer a prompt by speculative decoding. Accepted out-of-vocabulary drafts are coloured."""
 
@@ -41,6 +42,7 @@ def command(
             out.print(printable(text), style=_COLD if cold else None, end="")
 
     decoding = o.decoding(context.params)
+    decoding["chat_template_kwargs"] = o.template_options(chat_template_kwargs)
     begin(f"Loading the models of {bundle}")
     text = sys.stdin.read() if prompt == "-" else prompt
     result = rdk.generate(bundle, text, head=head, on_text=stream, **decoding)

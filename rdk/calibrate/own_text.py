@@ -1,5 +1,7 @@
 """Calibration with no data: the target answers the built-in, model-written prompts."""
 
+from collections.abc import Mapping
+
 import torch
 
 from rdk.batching import batches
@@ -7,6 +9,7 @@ from rdk.calibrate.gather import gather
 from rdk.calibrate.passage import Window, content_of, is_held_out
 from rdk.calibrate.resumable import ResumablePass
 from rdk.corpus.builtin import builtin_prompts
+from rdk.corpus.documents import Document, with_options
 from rdk.drafters.pair import Pair
 from rdk.models.answers import batch_tokens, cache_tokens, generate
 from rdk.models.causal import CausalLM
@@ -30,10 +33,10 @@ def share_out(tokens: int, prompts: int, context: int) -> tuple[int, int]:
 
 
 def pass_over_own_text(
-    pair: Pair, tokens: int, tally: Tally
+    pair: Pair, tokens: int, tally: Tally, options: Mapping[str, object] | None = None
 ) -> ResumablePass[list[Window], Calibration]:
     target, vocabulary = pair.target, pair.target.source.vocabulary
-    plan, length = _plan(target, tokens)
+    plan, length = _plan(target, tokens, with_options(builtin_prompts(), options))
 
     def add(so_far: Calibration, number: int, batch: list[Window]) -> Calibration:
         generator = torch.Generator().manual_seed(number)
@@ -65,11 +68,12 @@ def pass_over_own_text(
     )
 
 
-def _plan(target: CausalLM, tokens: int) -> tuple[list[list[Window]], int]:
+def _plan(
+    target: CausalLM, tokens: int, documents: list[Document]
+) -> tuple[list[list[Window]], int]:
     """Batches of prompts and an answer's length, for about `tokens` tokens if none stops early."""
-    documents = builtin_prompts()
     count, length = share_out(tokens, len(documents), target.context)
-    asked = [torch.tensor(target.source.encoder.prompt(doc)) for doc in documents[:count]]
+    asked = [torch.tensor(ids) for ids in target.source.encoder.prompts(documents[:count])]
     room, nothing = target.context - length, torch.empty(0)
     prompts = [Window(ids[-room:], nothing, is_held_out(i)) for i, ids in enumerate(asked)]
     chosen = sorted((prompts[i % len(prompts)] for i in range(count)), key=lambda p: len(p.ids))

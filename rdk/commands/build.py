@@ -51,7 +51,8 @@ def build(
             if reader.names:
                 calibration = pass_over_given_text(pair, reader, tokens, tally).run(work)
             else:
-                calibration = pass_over_own_text(pair, tokens, tally).run(work)
+                own = pass_over_own_text(pair, tokens, tally, corpus.chat_template_kwargs)
+                calibration = own.run(work)
         if work.ranks.rank == 0:
             reader.report()
             whole = calibration.whole

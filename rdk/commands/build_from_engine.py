@@ -14,6 +14,7 @@ from rdk.batching import chunks
 from rdk.calibrate.assemble import assemble
 from rdk.calibrate.own_text import SAMPLING, default_tokens, share_out
 from rdk.corpus.builtin import builtin_prompts
+from rdk.corpus.documents import with_options
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.drafters.kinds import MTP
 from rdk.drafters.pair import recognise
@@ -103,10 +104,11 @@ def build_in_sglang(
 
 def _requests(source: ModelSource, reader: Reader, tokens: int) -> tuple[Batch, int]:
     """For up to about `tokens` tokens, and the most that each may write."""
+    builtin = with_options(builtin_prompts(), reader.corpus.chat_template_kwargs)
     sources = [
         (source.encoder.prompts(islice(stream.documents, tokens // 48 + 1), reader), stream.weight)
         for stream in reader.streams()
-    ] or [(source.encoder.prompts(builtin_prompts(), reader), 1)]
+    ] or [(source.encoder.prompts(builtin, reader), 1)]
     count, length = share_out(tokens, sum(len(prompts) for prompts, _ in sources), source.context)
     sampling = {"temperature": SAMPLING.temperature, "max_new_tokens": length}
     longest = source.context - length - _SLACK

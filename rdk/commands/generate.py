@@ -1,7 +1,7 @@
 """`rdk generate`: one answer from a bundle's models, with how well it was drafted."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +46,7 @@ def generate(
     device: str | None = None,
     dtype: str | None = None,
     trust_remote_code: bool = False,
+    chat_template_kwargs: Mapping[str, object] | None = None,
     on_text: Callable[[str, bool], None] = lambda text, out_of_vocabulary: None,
 ) -> Generation:
     """Answer `prompt`, under the chat template, with the sketch or the named head.
@@ -58,7 +59,9 @@ def generate(
     drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened))
     source = decoder.target.source
     hot = None if drafts_with.hot is None else set(drafts_with.hot.tolist())
-    ids = source.encoder.prompt(Document(prompt, "the prompt", ""))
+    ids = source.encoder.prompt(
+        Document(prompt, "the prompt", "", options=chat_template_kwargs or {})
+    )
 
     steps: list[Step] = []
     tokens: list[int] = []

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rdk.corpus.builtin import interleaved, unseen_prompts
-from rdk.corpus.documents import Document
+from rdk.corpus.documents import Document, with_options
 from rdk.corpus.encoder import Encoder
 from rdk.corpus.sources import Reader
 from rdk.errors import RdkError, RdkWarning
@@ -27,7 +27,9 @@ def choose_documents(reader: Reader, limit: int | None) -> list[Document]:
     if limit is not None and limit < 1:
         raise RdkError(f"the limit must be at least 1 prompt, not {limit}")
     given = [document for stream in reader.streams() for document in stream.documents]
-    return interleaved(given or unseen_prompts())[:limit]
+    return interleaved(given or with_options(unseen_prompts(), reader.corpus.chat_template_kwargs))[
+        :limit
+    ]
 
 
 def encode_prompts(

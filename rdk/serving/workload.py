@@ -4,15 +4,15 @@ import heapq
 import random
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
 
 from rdk.arguments import one_of, within
 from rdk.corpus.builtin import unseen_prompts
-from rdk.corpus.documents import Document
+from rdk.corpus.documents import Document, with_options
 from rdk.corpus.encoder import Encoder
-from rdk.corpus.sources import Corpus, Reader
+from rdk.corpus.sources import Corpus, Reader, as_corpus
 from rdk.errors import RdkError, RdkWarning
 
 _SHAREGPT = "anon8231489123/ShareGPT_Vicuna_unfiltered", "ShareGPT_V3_unfiltered_cleaned_split.json"
@@ -24,7 +24,7 @@ class Workload:
     """The requests of a benchmark. The fields are the options of `rdk bench`."""
 
     dataset_name: str = "sharegpt"  # or "random"
-    dataset_path: str | None = None  # any source of prompts, in place of ShareGPT
+    dataset_path: str | Corpus | None = None  # any source of prompts, in place of ShareGPT
     num_prompts: int = 1000
     sharegpt_output_len: int | None = None  # by default, that of each prompt's own answer
     sharegpt_context_len: int | None = None
@@ -89,14 +89,17 @@ def make_requests(workload: Workload, encoder: Encoder) -> tuple[list[Request], 
 def _documents(workload: Workload) -> tuple[Iterable[Document], str]:
     from huggingface_hub import hf_hub_download  # slow to import
 
-    path = workload.dataset_path
+    corpus = as_corpus(workload.dataset_path or ())
+    path = next(map(str, corpus.sources), None)
     try:
         source = path or hf_hub_download(*_SHAREGPT, repo_type="dataset")
     except Exception:  # the hub's client raises errors of many kinds when it is offline
         message = "ShareGPT cannot be downloaded: using RDK's built-in, model-written prompts"
         warnings.warn(message, RdkWarning, stacklevel=3)
-        return unseen_prompts(), "the built-in prompts"
-    reader = Reader(Corpus([source], skip_bad=not path), by_line=True)
+        return with_options(unseen_prompts(), corpus.chat_template_kwargs), "the built-in prompts"
+    reader = Reader(
+        replace(corpus, sources=[source], skip_bad=corpus.skip_bad or not path), by_line=True
+    )
     return _reporting(reader), path or "ShareGPT"
 
 
@@ -114,7 +117,7 @@ def _request(document: Document, workload: Workload, encoder: Encoder) -> Reques
         asked, *later = [turn for turn in turns if turn["role"] != "system"] or turns
         text = asked["content"] + workload.prompt_suffix
         if workload.apply_chat_template:
-            ids = encoder.prompt(Document(text, document.where, ""))
+            ids = encoder.prompt(replace(document, content=text))
         else:
             ids = encoder.opening + encoder.encode([text])[0]
         if later and later[0]["role"] != asked["role"]:
