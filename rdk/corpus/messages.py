@@ -130,12 +130,12 @@ class _Messages:
             self._add_item(fields, default)
             return
         if given is None and not fields.find(("parts", "type", "tool_calls")):
-            has = ", ".join(map(str, fields.raw)) or "nothing"
+            has = ", ".join(fields.left) or "nothing"
             raise self.visit.error(
                 f"each message needs a role and text content, but {fields.path or 'one'} has "
                 f"{has}: --rename or --column says what to read"
             )
-        name = self.visit.names.of(given or default)
+        name = self.visit.names.of(default if given is None else given)
         if name is None or _ROLES.get(name) == "setting":
             fields.left.clear()
         elif name in _ROLES or name.startswith("functions."):  # harmony names a result by its tool

@@ -138,6 +138,10 @@ class RecordReader:
     def _guessed(self, record: Fields) -> Layout:
         """The only field that could be text."""
         left, visit = record.left, record.visit
+        if null := [
+            k for k, v in record.raw.items() if v is None and field_name(k) in KNOWN_FIELDS
+        ]:
+            raise visit.error(f"{null[0]!r} is null, where the text belongs")
         strings = {key: value for key, value in left.items() if isinstance(value, str)}
         choices = [key for key, value in strings.items() if _could_be_the_text(key, value)]
         choices += [key for key in ("ids", "tokens") if is_ids(left.get(key))]

@@ -189,6 +189,8 @@ def test_what_is_not_read_is_an_error_that_its_option_settles(tmp_path, record, 
     ("record", "cause"),
     [
         ({"id": "b1", "model": "My Model", "ticket": "A-17"}, "no layout fits"),
+        ({"title": "A b", "text": None}, "'text' is null"),
+        (chat({"role": "", "content": "A b"}), "the role ''"),
         ({"id": "b1", "x": {"y": [{"z": ANSWER}]}}, "--column, among x.y.z"),
         ({"choices": [{"delta": {"content": ANSWER}}]}, "choices.delta.content"),
         ({"input_ids": [1, 2], "loss_mask": [1]}, "loss_mask is not as long as input_ids"),
