@@ -8,6 +8,7 @@ counted as often as it occurs.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 import numpy as np
@@ -34,6 +35,9 @@ class TokenCounter:
         self._encoder = encoder
         self._cut = next(filter(self._never_merges_across, _CUTS), None)
         self.by_word = self._cut is not None
+        # Each thread caches 10,000 words. Where a word is a whole phrase, that takes 50 MB.
+        with suppress(AttributeError):
+            encoder.tokenizer.backend_tokenizer.model._resize_cache(500)
 
     def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         """[V]: just what encoding each span on its own would give."""

@@ -19,6 +19,8 @@ from rdk.corpus.template import ChatTemplate, Refusal, spelt_out
 from rdk.errors import RdkError, RdkWarning
 
 Text = str | tuple[int, ...]
+_BATCH = 1 << 17  # characters of short texts tokenised together
+_EXCERPT = 1 << 19  # tokens, past which a span goes on in another excerpt
 _CONTEXT = 1024  # ids kept of a prompt: more than the target reads before an answer
 _END = 1 << 18  # characters at each end of a long message that a template sees
 
@@ -64,12 +66,12 @@ class Encoder:
 
     def stretches(self, texts: Iterable[str]) -> Iterator[tuple[int, list[int]]]:
         """The same in bounded memory: each text's index and ids, a long text's in several parts."""
-        backend, most = self._backend, long_text.LONG
+        backend = self._backend
         if backend is None:
             yield from enumerate(self.tokenizer.encode(t, add_special_tokens=False) for t in texts)
             return
-        for is_long, group in groupby(enumerate(texts), lambda pair: len(pair[1]) > most):
-            for batch in chunks(group, lambda pair: len(pair[1]) + 16, most):
+        for is_long, group in groupby(enumerate(texts), lambda pair: long_text.is_long(pair[1])):
+            for batch in chunks(group, lambda pair: len(pair[1]) + 16, 1 if is_long else _BATCH):
                 backend.no_truncation()
                 backend.no_padding()
                 indices, whole = [i for i, _ in batch], [_whole(text) for _, text in batch]
@@ -133,8 +135,8 @@ class Encoder:
             for index, parts in groupby(self.stretches(texts), lambda pair: pair[0]):
                 span = batch[index]
                 prompt, ids = span.prompt, self.opening * span.opens
-                for number, (_, more) in enumerate(parts):
-                    if number and ids:
+                for _, more in parts:
+                    if len(ids) > _EXCERPT:
                         yield Excerpt(ids, prompt, weight)
                         prompt, ids = prompt and tuple(ids[-_CONTEXT:]), []
                     ids += more if isinstance(span.text, str) else span.text
@@ -269,9 +271,14 @@ def _with_middles(span: Span, long: list[str]) -> Span:
     """Its prompt stays short: only the end of that is read."""
     if not isinstance(span.text, str):
         return span
-    return replace(
-        span, text=re.sub(r"rdk(\d+)middle", lambda m: long[int(m[1])][_END:-_END], span.text)
-    )
+    parts = re.split(r"rdk(\d+)middle", span.text)
+    for at in range(1, len(parts), 2):
+        text = long[int(parts[at])]
+        if parts[at - 1].endswith(text[:_END]) and parts[at + 1].startswith(text[-_END:]):
+            parts[at - 1 : at + 2] = parts[at - 1][:-_END], text, parts[at + 1][_END:]  # no copy
+        else:
+            parts[at] = text[_END:-_END]
+    return replace(span, text="".join(parts))
 
 
 def _whole(text: str) -> str:

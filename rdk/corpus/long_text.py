@@ -1,56 +1,69 @@
-"""Tokenising a long text a window at a time: a tokenizer needs some 200 bytes for each byte.
+"""Tokenising a long text a window at a time.
 
-No place to cut is known in text without spaces. So the windows overlap, and two are joined only
-where both have given the same tokens for a good stretch, well away from either one's edge.
+A tokenizer needs some hundred bytes of memory for each byte of a text, and each of its threads
+keeps what it has once used. No place to cut is known in text without spaces. So the windows
+overlap, and two are joined only where both give the same tokens, well away from either's edge.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-LONG, WINDOW = 1 << 17, 1 << 15  # characters
-_STARTS = 64  # to try for the next window: in a run of one letter, the tokens depend on the start
+WINDOW, _MARGIN = 4096, 128  # characters
+_STRIDE = WINDOW - 3 * _MARGIN  # the middle third of an overlap is compared
+_AHEAD = 16  # windows tokenised together
+_STARTS = 64  # to try for a window: in a run of one letter, the tokens depend on the start
+
+
+class _Window(NamedTuple):
+    start: int
+    ids: list[int]
+    encoding: Any
+
+    def placed(self, overlap: int) -> dict[int, tuple[int, int]]:
+        """By index, the place and id of each token in the middle of the overlap from there."""
+
+        def place(index: int) -> int:
+            return int(self.start + self.encoding.token_to_chars(index)[0])
+
+        indices = range(len(self.ids))
+        first, last = (bisect_left(indices, overlap + n * _MARGIN, key=place) for n in (1, 2))
+        return {index: (place(index), self.ids[index]) for index in range(first, last)}
+
+
+def is_long(text: str) -> bool:
+    return len(text) > WINDOW * (4 if text.isascii() else 1)
 
 
 def encode_in_windows(backend: Any, text: str) -> Iterator[list[int]]:
     """Together, the ids of the whole text."""
-    start, width, done = 0, WINDOW, 0  # `done` tokens of this window have been given
-    window = backend.encode(text[:width], add_special_tokens=False)
-    while start + width < len(text):
-        if found := _next_window(backend, text, start, width, window):
-            yield window.ids[done : found[0]]
-            (_, start, window, done), width = found, WINDOW
+
+    def windows(starts: range, width: int = WINDOW) -> list[_Window]:
+        found = backend.encode_batch(
+            [text[s : s + width] for s in starts], add_special_tokens=False
+        )
+        return [_Window(start, one.ids, one) for start, one in zip(starts, found, strict=True)]
+
+    def candidates(overlap: int) -> Iterator[_Window]:
+        if not ahead or ahead[0].start != overlap:
+            # After a join that needed another start, the next is likely to need one too.
+            most = _AHEAD if (overlap - on_stride) % _STRIDE == 0 else 1
+            ahead[:] = windows(range(overlap, len(text), _STRIDE)[:most])
+        yield ahead.pop(0)
+        for start in range(overlap + 1, overlap + _STARTS):
+            yield from windows(range(start, start + 1))
+
+    window, *ahead = windows(range(0, len(text), _STRIDE)[:_AHEAD])
+    width, done, on_stride = WINDOW, 0, 0  # `done` of its tokens have been given
+    while window.start + width < len(text):
+        overlap = window.start + width - 3 * _MARGIN
+        ours = window.placed(overlap)
+        for following in candidates(overlap) if ours else ():
+            if list((theirs := following.placed(overlap)).values()) == list(ours.values()):
+                yield window.ids[done : min(ours)]
+                window, width, done, on_stride = following, WINDOW, min(theirs), overlap
+                break
         else:  # one token may span it all, as an unknown word does
             width *= 2
-            window = backend.encode(text[start : start + width], add_special_tokens=False)
+            (window,) = windows(range(window.start, window.start + 1), width)
     yield window.ids[done:]
-
-
-def _next_window(
-    backend: Any, text: str, start: int, width: int, window: Any
-) -> tuple[int, int, Any, int] | None:
-    """The token of `window` at which to go on, and the next one's start, tokens and that token."""
-    margin = WINDOW // 32
-    edge = start + width - 3 * margin
-    ours = _placed(window, start, edge + margin, edge + 2 * margin)
-    for begin in range(edge, edge + min(_STARTS, margin)) if ours else ():
-        trial = backend.encode(text[begin : start + width], add_special_tokens=False)
-        if list(_placed(trial, begin, edge + margin, edge + 2 * margin).values()) == list(
-            ours.values()
-        ):
-            following = backend.encode(text[begin : begin + WINDOW], add_special_tokens=False)
-            theirs = _placed(following, begin, edge + margin, edge + 2 * margin)
-            if list(theirs.values()) == list(ours.values()):
-                return min(ours), begin, following, min(theirs)
-    return None
-
-
-def _placed(window: Any, start: int, low: int, high: int) -> dict[int, tuple[int, int]]:
-    """The tokens that begin from `low` to `high` of the text: by index, each one's place and id."""
-    ids = window.ids
-
-    def place(index: int) -> int:
-        return int(start + window.token_to_chars(index)[0])
-
-    first, last = (bisect_left(range(len(ids)), bound, key=place) for bound in (low, high))
-    return {index: (place(index), ids[index]) for index in range(first, last)}

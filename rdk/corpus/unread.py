@@ -21,7 +21,8 @@ _ABOUT_THE_RECORD = re.compile(r"(^|[._])(meta_?(data)?|configs?)(\.|$)", re.IGN
 _LABEL = re.compile(
     r"(^|_)((uu|u|r)?ids?|key|(file)?name|model|category|lang(uage)?|url|uri|path|type|role|source"
     r"|status|(finish|stop)_reason|dataset|split|version|date|time(stamp)?|created|at|hash|method"
-    r"|object|event|fingerprint|tier|signature|licen[sc]e|country|state|effort|detail|phase)$"
+    r"|object|event|fingerprint|tier|signature|licen[sc]e|country|state|effort|detail|phase"
+    r"|topic|domain|subject|subset|task|tags?|labels?|author|difficulty)$"
 )
 _PROSE = re.compile(r"[^\W\d_][^\s\w]*\s+\S|\S\s+[^\s\w]*[^\W\d_]|[^\W\0-\x7f]")
 _OF_TOKENS = re.compile(r"(token|out|answer|resp|gen|compl|target)\w*_ids$|tokens$|masks?$")

@@ -11,7 +11,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import rdk
-from rdk.corpus import counter, long_text
+from rdk.corpus import counter
 from rdk.corpus.counter import TokenCounter
 from rdk.corpus.encoder import Encoder, Span
 from rdk.models.source import ModelSource
@@ -84,9 +84,7 @@ def test_a_tokenizer_that_merges_line_breaks_into_punctuation(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("model", PUBLISHED)
-def test_long_text_without_spaces_is_tokenised_in_windows(tiny, monkeypatch, model):
-    monkeypatch.setattr(long_text, "WINDOW", 4096)
-    monkeypatch.setattr(long_text, "LONG", 4096)
+def test_long_text_without_spaces_is_tokenised_in_windows(tiny, model):
     draw, source = random.Random(0), ModelSource(model)
     chinese = "".join(chr(draw.randrange(0x4E00, 0x5200)) for _ in range(20_000))
     mixed = "".join(draw.choices([*ODD, "a" * 700, "12345" * 90], k=1500))
@@ -98,9 +96,8 @@ def test_long_text_without_spaces_is_tokenised_in_windows(tiny, monkeypatch, mod
 
 
 def test_a_long_record_counts_the_same_with_and_without_a_limit(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(long_text, "WINDOW", 4096)
-    monkeypatch.setattr(long_text, "LONG", 4096)
     monkeypatch.setattr(counter, "_SLICE", 1000)
+    monkeypatch.setattr("rdk.corpus.encoder._EXCERPT", 1000)
     texts = [" ".join(tiny.texts), "".join("".join(tiny.texts).split())]
     (file := tmp_path / "a.json").write_text(json.dumps(texts))
     expected = by_loop(tiny.tokenizer, texts)
@@ -108,8 +105,10 @@ def test_a_long_record_counts_the_same_with_and_without_a_limit(tiny, tmp_path, 
     assert counted(tiny.target, file, tmp_path, tokens=10**6) == expected
 
     monkeypatch.setattr("rdk.corpus.encoder._END", 500)
-    file.write_text(json.dumps({"prompt": texts[0], "response": texts[1]}))
-    assert counted(tiny.target, file, tmp_path) == by_loop(tiny.tokenizer, [f" {texts[1]}</s>"])
+    for lead in ("", "<think> A</think>"):
+        file.write_text(json.dumps({"prompt": texts[0], "response": lead + texts[1]}))
+        expected = by_loop(tiny.tokenizer, [f" {lead}{texts[1]}</s>"])
+        assert counted(tiny.target, file, tmp_path) == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
