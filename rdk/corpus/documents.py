@@ -23,6 +23,11 @@ class Document:
     options: Mapping[str, Any] = field(default_factory=dict)  # for the chat template
 
 
+def masked(turn: Message) -> bool:
+    """OpenAI's training files give the weight 0 to an answer that is not to be learnt."""
+    return turn["role"] == "assistant" and turn.get("weight") == 0
+
+
 def texts_of(document: Document) -> list[Any]:
     if not isinstance(content := document.content, list):
         return [content]

@@ -11,7 +11,7 @@ from typing import Any
 
 from rdk.batching import chunks
 from rdk.corpus import long_text
-from rdk.corpus.documents import Document, Message
+from rdk.corpus.documents import Document, Message, masked
 from rdk.corpus.emitted import emitted, shows, skipping_reasoning
 from rdk.corpus.faults import Faults
 from rdk.corpus.sources import Reader, Stream
@@ -161,9 +161,9 @@ class Encoder:
         elif all_turns and not shared:
             yield from self._conversation(content, document)
         elif answers := [i for i, turn in enumerate(content) if turn["role"] == "assistant"]:
-            yield from (
-                self._answer(content[:i], content[i], document) for i in answers if i >= shared
-            )
+            for i in answers:
+                if i >= shared and not masked(content[i]):
+                    yield self._answer(content[:i], content[i], document)
         else:
             for turn in content:
                 ids = self._checked(turn.get("token_ids", ()), document)

@@ -11,13 +11,15 @@ from rdk.corpus.messages import REASONING, is_message, read_message, read_messag
 
 CHATS = ("messages", "conversations", "conversation", "turns")
 QUESTIONS = ("prompt", "instruction", "question", "query", "problem")
-ANSWERS = ("completion", "response", "output", "answer", "generated_text", "generation", "solution")
+ANSWERS = ("completion", "response", "output", "generated_text", "generation", "solution", "answer")
+REPLIES = ("completion", "response", "generated_text")  # which no text has as its label
 REQUESTS = ("request", "request_body", "body", "params", "payload", "obj", "input", "model_input")
 RESPONSES = ("response", "response_body", "result", "out", "output", "model_output", "message")
 PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
 ANSWER_IDS = ("output_ids", "output_token_ids", "completion_ids", "response_ids", "generated_ids")
 _PREFERRED = ("chosen", "preferred_output")
 _SAMPLES = ("choices", "candidates", "outputs")  # lists of answers to one prompt
+_SETTINGS = ("on", "off", "true", "false", "none", "auto", "low", "medium", "high")  # of reasoning
 _SYSTEM = ("system", "system_prompt", "system_instruction", "instructions")
 
 
@@ -62,7 +64,8 @@ def _prompt_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[Mess
     if value is None:
         value, path = fields.take(*REQUESTS, kind=dict)
     if value is None:
-        value, path = fields.take("input", "contents", *["text"] * nested, "user", kind=str | list)
+        asks = nested or bool(fields.find(REPLIES))  # only then is "text" the prompt
+        value, path = fields.take("input", "contents", *["text"] * asks, "user", kind=str | list)
     ids = fields.take(*PROMPT_IDS, kind=list)[0]
 
     if isinstance(value, Mapping):
@@ -96,6 +99,11 @@ def _answers_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[lis
         fields.counts = True
         if is_message(fields.raw):
             return [read_message(fields, "assistant")]
+        if "delta" in fields.left:
+            raise visit.error(
+                "streamed chunks are not joined: log the finished answers, or read each chunk as "
+                f"text with --column {fields.path}.delta.content"
+            )
     if fields.left.get("error") or fields.left.get("type") in ("errored", "canceled", "expired"):
         exchange.failed = True
     fields.take(*PROMPT_IDS, kind=list)
@@ -119,7 +127,8 @@ def _answers_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[lis
     if ids:
         answers = answers or [[{"role": "assistant", "content": ""}]]
         answers[0][-1]["token_ids"] = tuple(ids)
-    if isinstance(value, str) and (thought := fields.take(*REASONING, kind=str)[0]):
+    thought = isinstance(value, str) and fields.take(*REASONING, kind=str)[0]
+    if thought and thought.lower() not in _SETTINGS:
         answers[0][-1]["reasoning_content"] = thought
     return answers
 

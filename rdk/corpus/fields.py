@@ -83,6 +83,8 @@ class Fields:
             if value is not None and (name := visit.names.of(key, path)) is not None:
                 if isinstance(value, str) and value[:1] in "[{ " and _holds_json(name, value):
                     value = json_or_text(value)
+                if self.left.get(name) and name in visit.names.renamed.values():
+                    raise visit.error(f"--rename gives two fields the name {name}: --ignore one")
                 self.left[name] = value
         visit.opened.append(self)
 

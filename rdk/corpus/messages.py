@@ -25,12 +25,14 @@ _ROLES = _by_word(
         "setting": "assistant_reasoning_effort",
     }
 )
+# Tools that the server of the Responses API runs itself.
+_BUILT_IN = [f"{tool}_call" for tool in ("mcp", "web_search", "file_search", "code_interpreter")]
 _PARTS = _by_word(
     {
         "text": "text input_text output_text summary_text reasoning_text refusal developer_content",
         "reasoning": "thinking reasoning reasoning.text reasoning.summary",
         "call": "tool_use server_tool_use mcp_tool_use function_call tool_call custom_tool_call "
-        "executable_code",
+        f"executable_code {' '.join(_BUILT_IN)}",
         "result": "tool_result mcp_tool_result function_response function_call_output "
         "custom_tool_call_output code_execution_result web_search_tool_result",
         "no text": "image image_url input_image audio audio_url input_audio video video_url file "
@@ -39,6 +41,7 @@ _PARTS = _by_word(
     }
 )
 _TEXT = ("text", "value", "content", "refusal", "instructions")
+_ARGUMENTS = ("arguments", "input", "args", "parameters", "code", "action", "queries")
 _OURS = ("token_ids", "tool_calls", "reasoning_content")  # never passed on as they came
 REASONING = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 
@@ -124,6 +127,8 @@ class _Messages:
 
     def add(self, fields: Fields, default: str) -> None:
         given, path = fields.take("role", "from", "speaker", kind=str)
+        if given is None and (author := fields.take("author", kind=dict))[0]:  # harmony's
+            given, path = Fields(*author, self.visit).take("role", kind=str)
         if given is None and fields.left.get("type") in ("human", "ai", "system", "tool"):
             given = fields.left["type"]  # as LangChain names a role
         if given is None and fields.left.get("type", "message") != "message":
@@ -222,6 +227,9 @@ class _Messages:
         elif kind in ("call", "result"):
             inner, path = part.take(str(name), kind=dict)
             body = part if inner is None else Fields(inner, path, self.visit)
+            if name in _BUILT_IN:
+                body.left.setdefault("name", name.removesuffix("_call"))
+                body.counts = False  # the rest is its result
             if kind == "call":
                 turn.calls.append(self._call_in(body))
             else:
@@ -259,7 +267,7 @@ class _Messages:
         name = function.take("name", "language", kind=object)[0]  # Gemini runs code by its language
         if name is None:
             raise self.visit.error(f"each tool call needs a function's name, in {call.path}")
-        arguments = function.take("arguments", "input", "args", "parameters", "code")[0]
+        arguments = function.take(*_ARGUMENTS)[0]
         return _call(call.take("call_id", "id", kind=object)[0], str(name), arguments)
 
     def _result(self, result: Fields) -> _Turn:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from rdk.corpus.documents import Content, Document, texts_of
+from rdk.corpus.documents import Content, Document, masked, texts_of
 from rdk.corpus.exchanges import ANSWERS, CHATS, RESPONSES, Exchange, read_exchange
 from rdk.corpus.faults import MAX_RECORD, Faults, Unskippable, too_long
 from rdk.corpus.fields import Fields, Names, Visit, at_path, field_name, is_ids, json_or_text
@@ -15,7 +15,7 @@ from rdk.corpus.layouts import IDS, KNOWN_FIELDS, LAYOUTS, SGLANG_LOG, WRAPPERS,
 from rdk.corpus.messages import is_message, read_message, read_messages
 from rdk.corpus.server_logs import finished_request
 from rdk.corpus.token_rows import MASKS, read_rows
-from rdk.corpus.unread import choices_in, is_label, is_prose, names_a_label, report_unread
+from rdk.corpus.unread import choices_in, is_label, is_prose, names_a_label, report_unread, texts_in
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class RecordReader:
             value, path = record.take(*next(iter(layout.needs)), kind=str | list)
             yield from self._value(value, path, visit)
         elif layout.holds == "ids":
-            for ids, mask in read_rows(record, str(record.find(IDS, list))):
+            for ids, mask in read_rows(record, str(record.find(next(iter(layout.needs)), list))):
                 yield self._document(visit, ids, mask=mask)
         elif layout.holds == "message":
             yield self._document(visit, read_message(record, "assistant"))
@@ -144,13 +144,22 @@ class RecordReader:
             raise visit.error(f"{null[0]!r} is null, where the text belongs")
         strings = {key: value for key, value in left.items() if isinstance(value, str)}
         choices = [key for key, value in strings.items() if _could_be_the_text(key, value)]
-        choices += [key for key in ("ids", "tokens") if is_ids(left.get(key))]
+        inner = (
+            text
+            for key in left.keys() - strings.keys()
+            for _, text in texts_in(key, left[key], "", visit.names)
+        )
+        if any(map(is_prose, inner)):  # beside which a lone word is a label
+            choices = [key for key in choices if is_prose(left[key])]
+        choices += (ids := [key for key in ("ids", "tokens") if is_ids(left.get(key))])
         if len(choices) > 1:
             cause = f"the text could be {' or '.join(choices)}: choose with --column"
             raise Unskippable(f"{visit.where}: {cause}")
         if not choices:
             cause = f"no layout fits: choose the text with --column, among {choices_in(record.raw)}"
             raise visit.error(cause)
+        if ids:
+            return Layout(f"token ids in {ids[0]!r}", {(ids[0],): _is_text}, "ids")
         return Layout(f"text in {choices[0]!r}", {(choices[0],): _is_text}, "text")
 
     def _exchanged(self, exchange: Exchange, record: Fields, layout: Layout) -> Iterator[Document]:
@@ -165,6 +174,8 @@ class RecordReader:
         make = partial(self._document, record.visit, options=exchange.options)
         for number, answer in enumerate(answers or [[]]):
             turns = prompt + answer
+            if not (self._rules.all_turns or self._rules.as_prompts) and any(map(masked, turns)):
+                self._findings.set_aside["answers of weight 0"] = None
             if prompt and all("token_ids" in turn for turn in turns):
                 ids = tuple(token for turn in turns for token in turn["token_ids"])
                 mask = tuple(t["role"] == "assistant" for t in turns for _ in t["token_ids"])

@@ -15,14 +15,15 @@ _SET_ASIDE = re.compile(
     "rejected|non_preferred_output|reference|tools|functions|tool_choice|(response_)?format|user"
     "|sampling_params|generation_config|safety_settings|stop(_sequences?)?|usage|headers|error"
     "|(prompt_)?logprobs(_result)?|meta_info|annotations|citations|grounding_metadata"
-    "|special_tokens_mask"
+    "|special_tokens_mask|token_type_ids|matched_stop|include|instructions"
 )
 _ABOUT_THE_RECORD = re.compile(r"(^|[._])(meta_?(data)?|configs?)(\.|$)", re.IGNORECASE)
 _LABEL = re.compile(
     r"(^|_)((uu|u|r)?ids?|key|(file)?name|model|category|lang(uage)?|url|uri|path|type|role|source"
-    r"|status|(finish|stop)_reason|dataset|split|version|date|time(stamp)?|created|at|hash|method"
+    r"|status|(finish|stop|done)_reason|dataset|split|version|date|time(stamp)?|created|at|hash|method"
     r"|object|event|fingerprint|tier|signature|licen[sc]e|country|state|effort|detail|phase"
-    r"|topic|domain|subject|subset|task|tags?|labels?|author|difficulty)$"
+    r"|topic|domain|subject|subset|task|tags?|labels?|author|difficulty|provider|backend"
+    r"|engine|region|level|operation|user_agent|truncation|verbosity|retention)$"
 )
 _PROSE = re.compile(r"[^\W\d_][^\s\w]*\s+\S|\S\s+[^\s\w]*[^\W\d_]|[^\W\0-\x7f]")
 _OF_TOKENS = re.compile(r"(token|out|answer|resp|gen|compl|target)\w*_ids$|tokens$|masks?$")

@@ -163,6 +163,8 @@ def _under_other_names(content: Mapping[Any, Any], path: Path, values: str | Non
     if not others:
         return _bare(masks[0], path, values)
     ((name, vector),) = others.items()
+    if values is None and re.search("d2t|offset|draft_id_to_target", name):
+        raise _ambiguous(path)
     if len(masks) != 1:
         return _bare(vector, path, values)
     ids = _bare(vector, path, values or "ids").ids

@@ -49,9 +49,9 @@ def check_holds_torch(out: Path) -> None:
 
 def warn_of_name(out: Path, format: str) -> None:
     """Only its name tells a tool whether a bare vector holds ids or offsets."""
-    if format == "sglang" and ("d2t" in out.stem or "t2d" in out.stem):
+    if format in ("sglang", "json", "txt") and ("d2t" in out.stem or "t2d" in out.stem):
         message = (
-            f"{out.name} is named as a file of offsets is, but gets SGLang's list of absolute ids: "
+            f"{out.name} is named as a file of offsets is, but gets a list of absolute ids: "
             "--format d2t or --format modelopt writes offsets"
         )
     elif format == "modelopt" and out.stem != "d2t":

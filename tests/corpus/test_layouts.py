@@ -36,6 +36,15 @@ ANSWERED = {
     "batch results": {"id": "b", "custom_id": "a", "response": {"body": COMPLETION}, "error": None},
     "a Responses request": {"model": "my-model", "input": [USER, SAID]},
     "a completion": COMPLETION,
+    "SGLang's completion": {"choices": [{"message": SAID, "matched_stop": "Next question"}]},
+    "a Responses result": {
+        "custom_id": "a",
+        "response": {"body": {"instructions": "Be brief.", "output": [SAID]}},
+    },
+    "harmony's authors": {"messages": [{"author": {"role": "assistant"}, "content": ANSWER}]},
+    "a setting for reasoning": {"input": [USER], "output": ANSWER, "reasoning": "on"},
+    "a text and its response": {"text": QUESTION, "response": ANSWER},
+    "a solution and its result": {"problem": QUESTION, "answer": "9:10", "solution": ANSWER},
     "a text completion": {"object": "text_completion", "choices": [{"text": ANSWER}]},
     "an answer file": {"question_id": 1, "model_id": "m", "choices": [{"turns": [ANSWER]}]},
     "Anthropic's message": {
@@ -77,6 +86,23 @@ def test_reasoning_and_calls_in_parts_roles_and_strings(tmp_path):
         chat({"content": "", "tool_calls": json.dumps([{"id": "t", "function": CALL}])}),
     ]:
         assert texts_of(jsonl(tmp_path, record)) == [json.dumps(CALL) + STOP]
+
+
+def test_a_tool_that_the_server_ran_counts_its_call_and_not_its_result(tmp_path):
+    ran = {"type": "mcp_call", **CALL, "output": "At ten past nine"}
+    searched = {"type": "web_search_call", "action": {"query": "Oban ferry"}}
+    calls = [CALL, {"name": "web_search", "arguments": searched["action"]}]
+    expected = ["\n".join(map(json.dumps, calls)) + STOP, ANSWER + STOP]
+    with pytest.warns(RdkWarning, match="output.output could hold text"):
+        assert texts_of(jsonl(tmp_path, {"output": [ran, searched, SAID]})) == expected
+
+
+def test_an_answer_of_weight_0_is_left_out_and_named(tmp_path, caplog):
+    file = jsonl(tmp_path, chat({"content": "No idea.", "weight": 0}, USER, SAID | {"weight": 1}))
+    with caplog.at_level(logging.INFO, "rdk.corpus"):
+        assert texts_of(file) == [ANSWER + STOP]
+    assert caplog.messages[0].endswith("leaving out answers of weight 0")
+    assert "No idea." in texts_of(file, all_turns=True)[0]
 
 
 def test_system_prompts_and_results_of_any_shape(tmp_path):
@@ -136,6 +162,7 @@ def test_token_ids_with_each_kind_of_mask(tmp_path):
         {"input_ids": [ids], "loss_mask": [mask], "attention_mask": [padded[:-2]]},
         {"input_ids": [*ids, 0, 0], "labels": [*labels, 0, 0], "attention_mask": padded},
         {"input_ids": ids, "labels": [*labels[1:], -100]},
+        {"tokens": ids, "loss_mask": mask, "token_type_ids": [0] * len(ids)},
         {"input_ids": asked, "output_ids": said},
         {"prompt_token_ids": asked, "outputs": [{"text": ANSWER, "token_ids": said}]},
     ]:
@@ -192,7 +219,8 @@ def test_what_is_not_read_is_an_error_that_its_option_settles(tmp_path, record, 
         ({"title": "A b", "text": None}, "'text' is null"),
         (chat({"role": "", "content": "A b"}), "the role ''"),
         ({"id": "b1", "x": {"y": [{"z": ANSWER}]}}, "--column, among x.y.z"),
-        ({"choices": [{"delta": {"content": ANSWER}}]}, "choices.delta.content"),
+        ({"choices": [{"delta": {"content": "The"}}]}, "streamed chunks.*choices.delta.content"),
+        ({"mode": "offline", "texts": [ANSWER]}, "no layout fits.*among texts"),
         ({"input_ids": [1, 2], "loss_mask": [1]}, "loss_mask is not as long as input_ids"),
         ({"input_ids": [1, 2], "labels": [7, 7]}, "labels are not the ids"),
         ({"input_ids": [1, 2], "gen_mask": [0, 1]}, "gen_mask could hold text"),
@@ -202,6 +230,13 @@ def test_what_is_not_read_is_an_error_that_its_option_settles(tmp_path, record, 
 def test_refusals_name_the_cause(tmp_path, record, cause):
     with pytest.raises(RdkError, match=cause):
         texts_of(jsonl(tmp_path, record))
+
+
+def test_a_renamed_field_never_replaces_another(tmp_path):
+    file = jsonl(tmp_path, {"prompt": QUESTION, "response": "No idea.", "retort": ANSWER})
+    with pytest.raises(RdkError, match="two fields the name response"):
+        texts_of(file, rename={"retort": "response"})
+    assert texts_of(file, rename={"retort": "response"}, ignore="response") == [ANSWER + STOP]
 
 
 def test_text_beside_what_counts_gets_a_warning_and_labels_none(tmp_path):

@@ -169,7 +169,7 @@ def test_a_name_implies_its_format(source, tmp_path):
     assert np.load(tmp_path / "t2d.npy").nonzero()[0].tolist() == [0, 2, 5]
     assert load_file(tmp_path / "map.safetensors")["d2t"].tolist() == [0, 1, 3]
     assert (tmp_path / "ids.csv").read_text() == "0\n2\n5\n"
-    with pytest.warns(rdk.RdkWarning, match="gets SGLang's list of absolute ids"):
+    with pytest.warns(rdk.RdkWarning, match="gets a list of absolute ids"):
         rdk.convert(source, tmp_path / "d2t.pt")
     with pytest.warns(rdk.RdkWarning, match="bare offsets, which may be taken for ids"):
         rdk.convert(source, tmp_path / "map.pt", format="modelopt")
@@ -239,6 +239,11 @@ def test_other_tools_files(tmp_path):
     torch.save(meta | {"selected_token_mask": ~mask}, tmp_path / "meta.pt")
     with pytest.raises(rdk.RdkError, match="name different tokens"):
         read_map(tmp_path / "meta.pt")
+
+    torch.save({"draft_id_to_target_id": torch.tensor([9, 1])}, tmp_path / "named.pt")
+    with pytest.raises(rdk.RdkError, match="--values"):
+        read_map(tmp_path / "named.pt")
+    assert read_map(tmp_path / "named.pt", values="offsets").ids.tolist() == [9, 2]
 
     torch.save([*ROWS, 2], tmp_path / "twice.pt")
     with pytest.warns(rdk.RdkWarning, match="repeats id 2: keeping the first"):
