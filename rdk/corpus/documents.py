@@ -25,7 +25,7 @@ class Document:
 
 def masked(turn: Message) -> bool:
     """OpenAI's training files give the weight 0 to an answer that is not to be learnt."""
-    return turn["role"] == "assistant" and turn.get("weight") == 0
+    return turn["role"] == "assistant" and turn.get("weight") in (0, "0")
 
 
 def texts_of(document: Document) -> list[Any]:

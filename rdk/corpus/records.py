@@ -50,8 +50,8 @@ class RecordReader:
             report_unread(visit, documents, uses[0] if uses else None, self._findings)
             self._findings.counted.update(uses)
             yield from documents
-            for number, item in enumerate(visit.wrapped, 1):
-                yield from self.read(item, f"{where}, item {number}", category)
+        for number, item in enumerate(visit.wrapped, 1):
+            yield from self.read(item, f"{where}, item {number}", category)
 
     def _document(self, visit: Visit, content: Content, **more: Any) -> Document:
         more["options"] = {**more.get("options", {}), **self._rules.options}

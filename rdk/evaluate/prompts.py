@@ -27,9 +27,8 @@ def choose_documents(reader: Reader, limit: int | None) -> list[Document]:
     if limit is not None and limit < 1:
         raise RdkError(f"the limit must be at least 1 prompt, not {limit}")
     given = [document for stream in reader.streams() for document in stream.documents]
-    return interleaved(given or with_options(unseen_prompts(), reader.corpus.chat_template_kwargs))[
-        :limit
-    ]
+    options = reader.corpus.chat_template_kwargs
+    return interleaved(given or with_options(unseen_prompts(), options))[:limit]
 
 
 def encode_prompts(

@@ -20,16 +20,7 @@ def commands(tiny, bundles, tmp_path):
         "count": ["count", tiny.target, "--out", tmp_path / "out", "--data"],
         "build": ["build", tiny.target, "--out", tmp_path / "out", "--data"],
         "check": ["check", bundle, "--model", tiny.target, "--json", "--data"],
-        "compare": [
-            "compare",
-            bundle,
-            "--head",
-            "full",
-            "--max-new-tokens",
-            4,
-            "--json",
-            "--prompts",
-        ],
+        "compare": ["compare", bundle, "--head=full", "--max-new-tokens=4", "--json", "--prompts"],
     }
 
 
@@ -73,16 +64,8 @@ def test_a_thinking_models_own_text_holds_answers(
         return generate(lm, prompts, **more)
 
     monkeypatch.setattr(own_text, "generate", watched)
-    run(
-        "build",
-        thinker,
-        "--out",
-        tmp_path / "out",
-        "--tokens",
-        480,
-        "--chat-template-kwargs",
-        options,
-    )
+    out = tmp_path / "out"
+    run("build", thinker, "--out", out, "--tokens", 480, "--chat-template-kwargs", options)
     assert len(asked) == 10
     assert sum(prompt.endswith("</think>") for prompt in asked) == 10 * share
 

@@ -279,6 +279,14 @@ def test_wrapped_records(tmp_path, times, indent):
         read(saved(tmp_path, "a.json", json.dumps(wrapped | {"test": ["E"]}, indent=indent)))
 
 
+def test_a_bad_record_in_a_wrapper_is_named_or_skipped(tmp_path):
+    file = jsonl(tmp_path, {"data": [{"text": "A b"}, {"text": None}, {"text": "C d"}]})
+    with pytest.raises(RdkError, match=r"item 2: [^(]*\(--skip-bad skips such records\)$"):
+        read(file)
+    with pytest.warns(RdkWarning, match="item 2"):
+        assert read(file, skip_bad=True) == ["A b", "C d"]
+
+
 def test_a_cell_is_not_taken_for_the_header(tmp_path):
     for keys in ("1234", "abcd"):
         cells = ["High tide.", "Low tide.", "text", "Dusk."]
