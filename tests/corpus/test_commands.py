@@ -64,8 +64,8 @@ def test_a_thinking_models_own_text_holds_answers(
         return generate(lm, prompts, **more)
 
     monkeypatch.setattr(own_text, "generate", watched)
-    out = tmp_path / "out"
-    run("build", thinker, "--out", out, "--tokens", 480, "--chat-template-kwargs", options)
+    out, tokens = tmp_path / "out", 10 * own_text.SHORTEST
+    run("build", thinker, "--out", out, "--tokens", tokens, "--chat-template-kwargs", options)
     assert len(asked) == 10
     assert sum(prompt.endswith("</think>") for prompt in asked) == 10 * share
 
