@@ -51,9 +51,10 @@ def build(
             if reader.names:
                 calibration = pass_over_given_text(pair, reader, tokens, tally).run(work)
             else:
-                calibration = pass_over_own_text(pair, tokens, tally).run(work)
+                own = pass_over_own_text(pair, tokens, tally, corpus.chat_template_kwargs)
+                calibration = own.run(work)
         if work.ranks.rank == 0:
-            reader.faults.warn()
+            reader.report()
             whole = calibration.whole
             if not whole.target.mean.isfinite().all() or (draft and not whole.drafter.count):
                 raise RdkError(f"the models overflowed in {options.dtype}: try another --dtype")

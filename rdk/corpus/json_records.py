@@ -15,7 +15,10 @@ MAX_DEPTH = 100
 
 # How a file opens if its records are not its lines, by how deep they lie in it.
 _OPENINGS = {
-    2: r'\s*\{\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[\s*[{"]',
+    # In a wrapper, after any labels such as a version. A short one is read whole, as a record.
+    2: r'\s*\{(\s*"(?!text|content|prompt)\w+"\s*:\s*[^\s,\[{]+,)*'
+    r'\s*"(?:data|records|rows|items|examples|train)"\s*:\s*\[\s*[{"]'
+    r'(?!\s*"(role|from)")(?!.*\}[ \t]*\n\s*\{"\w)(?=[\s\S]{32768})',
     # An array that opens with a number, or is a whole line of several, is itself a record.
     1: r"\s*\[(?!\s*-?\d)(?!.*\][ \t]*\n\s*[\[{])",
     0: r"\s*[\[{](.*[,\[{])?[ \t]*\n(?![\[{])",  # indented
@@ -35,7 +38,9 @@ def json_records(file: TextFile, faults: Faults) -> Iterator[tuple[int, object]]
     if outer is not None:
         yield from _streamed(file, outer)
         return
-    for line, text in enumerate(file.lines(), 1):
+    line = 0
+    for text in file.lines():
+        line += 1  # noqa: SIM113 (`enumerate` would keep the line alive beside its record)
         with faults:
             while text := text.lstrip(" \t\n\ufeff\x1a"):
                 try:
@@ -46,8 +51,8 @@ def json_records(file: TextFile, faults: Faults) -> Iterator[tuple[int, object]]
                     raise _too_deep(file, line) from error
                 if text.count("[") + text.count("{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
                     raise _too_deep(file, line)
-                yield line, record
                 text = text[end:]
+                yield line, record
 
 
 def _streamed(file: TextFile, outer: int) -> Iterator[tuple[int, object]]:
@@ -68,13 +73,13 @@ def _streamed(file: TextFile, outer: int) -> Iterator[tuple[int, object]]:
     try:
         for event, value in ijson.basic_parse(ijson.from_iter(feed()), multiple_values=True):
             step = event.startswith("start") - event.startswith("end")
-            if closed and step >= 0:
+            if closed and (event == "start_array" or depth == 0 or " " in str(value)):
                 raise RdkError(f"{file.name}, line {line}: more follows the array of records")
-            if depth == outer:
+            if depth == outer and not closed:
                 builder, first, size, closed = ijson.ObjectBuilder(), line, 0, step < 0
             if (depth := depth + step) > outer + MAX_DEPTH:
                 raise _too_deep(file, line)
-            if min(depth, depth - step) >= outer:
+            if min(depth, depth - step) >= outer and not closed:
                 builder.event(event, float(value) if isinstance(value, Decimal) else value)
                 if depth == outer:
                     yield first, builder.value
