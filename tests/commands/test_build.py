@@ -12,7 +12,7 @@ from rdk.models.answers import generate
 from rdk.models.causal import CausalLM
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
-from rdk.store.bundle import FILES, MAPS, SKETCH
+from rdk.store.bundle import FILES, MAPS, RESTORED, SKETCH
 from rdk.store.contents import statistics_of
 from tests.support import tiny as models
 from tests.support.commands import run
@@ -21,7 +21,7 @@ from tests.support.decoding import PROMPTS, decoder_for, plain_greedy
 
 def test_a_bundle_has_its_files_and_no_copy_of_the_weights(bundles):
     bundle = bundles("eagle")
-    assert {file.name for file in bundle.path.iterdir()} == FILES
+    assert {file.name for file in bundle.path.iterdir()} == FILES - {RESTORED}
     assert all(
         len(torch.load(bundle.path / name, weights_only=True)) == 1024 for name in MAPS.values()
     )
@@ -37,10 +37,10 @@ def test_a_bundle_has_its_files_and_no_copy_of_the_weights(bundles):
 
 def test_the_target_writes_its_own_text_and_with_no_draft_says_how_to_get_the_head(tiny, tmp_path):
     printed = run(
-        "build", tiny.target, "--tokens", 480, "--device", "cpu", "--out", tmp_path / "out"
+        "build", tiny.target, "--tokens", 432, "--device", "cpu", "--out", tmp_path / "out"
     ).stdout
     assert "run `rdk build` with --draft" in printed and "--speculative-token-map" in printed
-    assert statistics_of(rdk.open_bundle(tmp_path / "out")).target.count == 480
+    assert statistics_of(rdk.open_bundle(tmp_path / "out")).target.count == 432
     with pytest.raises(rdk.RdkError, match="no sketch head"):
         rdk.load_head(tmp_path / "out", torch.ones(4096, 128))
 

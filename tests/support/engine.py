@@ -85,6 +85,7 @@ def environment(device, more_models=()):
         env |= dict(SGLANG_USE_CPU_ENGINE="1", TORCHDYNAMO_DISABLE="1", CUDA_VISIBLE_DEVICES="")
     elif find_spec("sgl_kernel") is None:
         standins = ["gpu", "common"]
+        env["USE_TRITON_W8A8_FP8_KERNEL"] = "1"  # else an fp8 model needs CUTLASS's matmul
     paths = [*(str(STANDINS / name) for name in standins), env.get("PYTHONPATH")]
     return env | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
