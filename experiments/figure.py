@@ -1,4 +1,4 @@
-"""The README's figure, from the results of ablation.py."""
+"""The figure in docs/results.md, from the results of ablation.py."""
 
 import json
 from pathlib import Path
