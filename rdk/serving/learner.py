@@ -48,6 +48,8 @@ class Learner:
         for rows in order.split(256):  # so that new traffic replaces them little by little
             self.add(self._on_device({name: column[rows] for name, column in lessons.items()}))
         self._tap.positions = self._rows // self._tap.steps
+        if self._rows < _FIRST:
+            return None
         self._start()
         self.settle()
         return self._finish()

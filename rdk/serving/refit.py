@@ -61,7 +61,7 @@ def refit(
         lessons = _usable(batches)
         hidden, held_out, ids = lessons["hidden"], lessons["held_out"], lessons["ids"]
         if min(held_out.sum(), (~held_out).sum()) < _FEWEST:
-            raise RdkError(f"only {len(hidden):,} of its states are finite and not zero")
+            raise RdkError(f"{len(hidden):,} usable states are too few to fit on and to measure on")
         tokens = ids[~held_out & (ids >= 0)].long()
         fitted = quick_fit(layer, hidden[~held_out], tokens, head.setting, pause)
         step = head.step_for(layer, fitted)

@@ -79,7 +79,7 @@ def check_version(version: str) -> None:
 def check(options: Options, server: Any) -> None:
     """Before any process starts. `server` is SGLang's resolved arguments."""
     from rdk.models.source import ModelSource
-    from rdk.serving.install import check_files
+    from rdk.serving.chosen_head import check_files
 
     if (algorithm := server.speculative_algorithm) == "FROZEN_KV_MTP":
         raise RdkError("RDK does not support Gemma 4's drafters (SGLang's FROZEN_KV_MTP) yet")

@@ -12,8 +12,10 @@ from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
 from rdk.kernels import reference
 from rdk.kernels.context import Context, History
+from rdk.models.source import ModelSource
 from rdk.output_layer import OutputLayer
 from rdk.serving import refit
+from rdk.serving.chosen_head import check_files
 from rdk.serving.engine import Cycle, Options
 from rdk.serving.tap import KEPT, Tap
 from tests.support.decoding import decoder_for
@@ -158,6 +160,12 @@ def test_an_engine_that_drafts_around_the_head_is_stopped(output):
         MockEngine(AUTO, output, probe=lambda states: False)
     with pytest.raises(rdk.RdkError, match="drafts without RDK's head"):
         MockEngine(AUTO, output, bypasses=True).serve(traffic(0, 32))
+
+
+@pytest.mark.parametrize("options", [Options("auto", "pruned"), Options(refit=True)])
+def test_only_a_fitted_head_can_refit(options, tiny):
+    with pytest.raises(rdk.RdkError, match="only these heads"):
+        check_files(options, ModelSource(str(tiny.target)))
 
 
 def test_a_bundle_in_a_folder_called_auto_is_still_a_bundle(bundles, tmp_path, monkeypatch):

@@ -1,10 +1,7 @@
 """`--speculative-rdk-head auto`, and bundles that refit themselves, in real SGLang."""
 
-from importlib.metadata import version
-
 import pytest
 
-import rdk
 from tests.support.auto import (
     TRAFFIC,
     assert_right_under_load,
@@ -16,7 +13,6 @@ from tests.support.auto import (
 )
 from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded, plain_greedy
 from tests.support.engine import CHAIN, run_engine, speculating
-from tests.support.sampling import exact_distribution, fit_p_value
 from tests.support.server import serving
 
 pytestmark = pytest.mark.sglang
@@ -63,23 +59,3 @@ def test_a_bundle_can_refit_itself(bundles, kind):
     assert "RDK refitted its head" in run.log
     alone = decoded(bundle, "boosted", CHAIN)[1]
     assert sum(run["cycles"]) <= 1.03 * 8 * sum(alone)
-
-
-@pytest.mark.skipif(version("sglang") == "0.5.23", reason="it samples drafts on a GPU alone")
-def test_rejection_sampling_across_swaps(bundles):
-    bundle = bundles("looping")
-    prompt = copying_prompts(bundle)[0][0]
-    run = run_engine(
-        [prompt] * 600,
-        new_tokens=3,
-        sampling=dict(temperature=1.75, ignore_eos=True),
-        sampled_on_cpu=True,
-        **speculating(bundle, "2/1/3"),
-        speculative_rdk_head="auto",
-        speculative_use_rejection_sampling=True,
-        max_running_requests=32,
-    )
-    assert "RDK refitted its head" in run.log
-    answers = [tuple(tokens) for tokens in run["tokens"]]
-    right, wrong = (exact_distribution(bundle, prompt, 3, rdk.Sampling(t)) for t in (1.75, 1.6))
-    assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)

@@ -57,7 +57,8 @@ def test_a_request_that_is_prefilled_again_keeps_its_context(bundles, monkeypatc
 
 
 @pytest.mark.skipif(version("sglang") == "0.5.23", reason="it samples drafts on a GPU alone")
-def test_rejection_sampling(bundles):
+@pytest.mark.parametrize("auto", [False, True], ids=["bundle", "across-swaps"])
+def test_rejection_sampling(bundles, auto):
     bundle = bundles("looping")
     prompt = copying_prompts(bundle)[0][0]
     run = run_engine(
@@ -66,14 +67,14 @@ def test_rejection_sampling(bundles):
         sampling=dict(temperature=1.75, ignore_eos=True),
         sampled_on_cpu=True,
         **speculating(bundle, "2/1/3"),
-        speculative_rdk_head=bundle.path,
+        speculative_rdk_head="auto" if auto else bundle.path,
         speculative_use_rejection_sampling=True,
         max_running_requests=32,
     )
     answers = [tuple(tokens) for tokens in run["tokens"]]
     right, wrong = (exact_distribution(bundle, prompt, 3, rdk.Sampling(t)) for t in (1.75, 1.6))
     assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
-    assert run.accept_length > 1.2
+    assert run.accept_length > 1.2 and auto == ("RDK refitted its head" in run.log)
 
 
 def test_a_record_teaches_it(bundles, tmp_path):
