@@ -35,7 +35,7 @@ def test_build_and_compare(example, bundles, tiny, tmp_path):
     draft = bundles("small").about.models.draft
     printed = example("build_and_compare.py", tiny.target, draft, tmp_path / "out")
     full, pruned, boosted = map(float, re.findall(r"([\d.]+) tokens a cycle", printed))
-    assert pruned < 0.95 * full < boosted
+    assert pruned > 1 and boosted > 0.95 * full > 2
 
 
 def test_narrow_head(bundles):

@@ -60,7 +60,7 @@ def adopt(config: Any) -> None:
 
 def stretch_context(config: Any) -> None:
     """A draft may run past the positions that it was trained on: it then only guesses worse."""
-    from sglang.srt.hf_transformers import get_context_length
+    from sglang.srt.configs.model_config import get_context_length  # its home differs by version
 
     hf, target = config.hf_text_config, _target.get()
     if target is None or (own := get_context_length(hf)) >= target.context_len:

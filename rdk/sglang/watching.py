@@ -2,7 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -80,20 +81,19 @@ def requests(
     on_idle: Callable[[], None],
     on_flush: Callable[[], None],
 ) -> None:
-    def processed(_: object, batch: Any, *args: object, **kwargs: object) -> None:
-        for request in batch.reqs:
-            # Overlapped scheduling shows a finished request once more.
-            if request.finished() and not hasattr(request, "_rdk_counted"):
-                request._rdk_counted = True
-                on_answer(list(request.output_ids_through_stop))
+    sigterm = _Sigterm()
 
-    after(scheduler, "process_batch_result", processed)
-    after(scheduler, "on_idle", lambda *_: on_idle())
-    after(scheduler, "flush_cache", lambda *_, **__: on_flush())
+    def processing(original: Any, batch: Any, *args: object, **kwargs: object) -> None:
+        with sigterm.deferred():  # the answers leave here, and a signal may follow at once
+            original(batch, *args, **kwargs)
+            for request in batch.reqs:
+                # Overlapped scheduling shows a finished request once more.
+                if request.finished() and not hasattr(request, "_rdk_counted"):
+                    request._rdk_counted = True
+                    on_answer(list(request.output_ids_through_stop))
 
     def serving(original: Callable[[], None]) -> None:
-        # A signal to the whole group of processes would end this one with no word.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+        signal.signal(signal.SIGTERM, sigterm)
         try:
             original()
         except (KeyboardInterrupt, SystemExit):  # after any other, the device may hang
@@ -101,4 +101,28 @@ def requests(
             raise
         on_flush()
 
+    around(scheduler, "process_batch_result", processing)
+    after(scheduler, "on_idle", sigterm.deferred()(lambda *_: on_idle()))
+    after(scheduler, "flush_cache", sigterm.deferred()(lambda *_, **__: on_flush()))
     around(scheduler, "run_event_loop", serving)
+
+
+class _Sigterm:
+    """Turns the signal into an exit. Sent to a whole group, it would end this process unheard."""
+
+    _holds, _came = 0, False
+
+    def __call__(self, *_: object) -> None:
+        self._came = True
+        if not self._holds:
+            sys.exit(128 + signal.SIGTERM)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+        if self._came:
+            self()
