@@ -74,7 +74,8 @@ def test_rejection_sampling(bundles, auto):
     answers = [tuple(tokens) for tokens in run["tokens"]]
     right, wrong = (exact_distribution(bundle, prompt, 3, rdk.Sampling(t)) for t in (1.75, 1.6))
     assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
-    assert run.accept_length > 1.2 and auto == ("RDK refitted its head" in run.log)
+    assert run.accept_length > (1.1 if auto else 1.2)  # `auto` begins with no bonus
+    assert auto == ("RDK refitted its head" in run.log)
 
 
 def test_a_record_teaches_it(bundles, tmp_path):

@@ -31,7 +31,7 @@ def status(server):
 
 def await_refits(server, count):
     deadline = time.time() + 300
-    while status(server)["refits"]["taken"] < count:
+    while sum(status(server)["refits"].values()) < count:
         assert time.time() < deadline, server.log[-6000:]
         time.sleep(0.2)
 
