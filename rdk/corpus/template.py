@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ QUESTION, ANSWER, THOUGHT, TOOL, ARGUMENT = (f"rdk{n}probe" for n in range(5))
 ASKED = [{"role": "user", "content": QUESTION}]
 _REASONING = ("reasoning_content", "thinking", "reasoning", "thought", "part")
 _NOT_OPTIONS = {"tokenize", "add_generation_prompt", "conversation", "messages", "return_tensors"}
+_NULL_TEST = re.compile(r"""(\bcontent(?:['"]\])?)(?=\s+is\s+(?:not\s+)?none\b)""")
 
 
 class Refusal(RdkError):
@@ -158,6 +159,13 @@ class ChatTemplate:
         )
         return str(self.tokenizer.decode(ids[: ids.index(first)]))
 
+    @cached_property
+    def _mended(self) -> str | None:
+        """Newer transformers drops a null content, by which some templates know a tool call."""
+        if not isinstance(self.tokenizer.chat_template, str):
+            return None
+        return _NULL_TEST.sub(r"\1 | default(none)", self.source)
+
     def _first_stop(self, text: str) -> str:
         return min((stop for stop in self.stops if stop in text), key=text.index, default="")
 
@@ -201,7 +209,7 @@ class ChatTemplate:
         if not self.source:
             return self._start + "\n\n".join(str(t["content"]) for t in turns) + "\n\n" * ask
         try:
-            render = self.tokenizer.apply_chat_template
+            render = partial(self.tokenizer.apply_chat_template, chat_template=self._mended)
             return str(render(turns, tokenize=False, add_generation_prompt=ask, **self.options))
         except MemoryError:
             raise
