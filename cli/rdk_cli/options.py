@@ -118,7 +118,7 @@ Dtype = Annotated[
 ]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model run code of its own.")]
 
-_DATA = "Reading data"
+_reading = partial(Option, rich_help_panel="Reading data")
 SOURCE_HELP = (
     "A text, JSON, JSONL, CSV or Parquet file, a folder, a pattern, - for standard input, or a "
     "dataset as NAME:CONFIG:SPLIT, such as Salesforce/wikitext:wikitext-103-raw-v1:train."
@@ -129,38 +129,27 @@ Sources = Annotated[
 ]
 Weights = Annotated[
     list[float] | None,
-    Option(help="One for each --data: how many times its tokens count.", rich_help_panel=_DATA),
+    _reading(help="One for each --data: how many times its tokens count."),
 ]
 Column = Annotated[
     str | None,
-    Option(help="The field with the text, or a dotted path to it.", rich_help_panel=_DATA),
+    _reading(help="The field with the text, or a dotted path to it."),
 ]
-Encoding = Annotated[
-    str | None, Option(help="Of text files, such as cp1250, if not Unicode.", rich_help_panel=_DATA)
-]
-SkipBad = Annotated[
-    bool, Option("--skip-bad", help="Skip and count bad records.", rich_help_panel=_DATA)
-]
+Encoding = Annotated[str | None, _reading(help="Of text files, such as cp1250, if not Unicode.")]
+SkipBad = Annotated[bool, _reading("--skip-bad", help="Skip and count bad records.")]
 AllTurns = Annotated[
     bool,
-    Option(
-        "--all-turns", help="Count whole conversations, not just answers.", rich_help_panel=_DATA
-    ),
+    _reading("--all-turns", help="Count whole conversations, not just answers."),
 ]
 Ignore = Annotated[
     list[str] | None,
-    Option(
-        metavar="NAME",
-        help="A field, type of part or role to leave out. Repeatable.",
-        rich_help_panel=_DATA,
-    ),
+    _reading(metavar="NAME", help="A field, type of part or role to leave out. Repeatable."),
 ]
 Rename = Annotated[
     list[str] | None,
-    Option(
+    _reading(
         metavar="OLD=NEW",
         help="Read a field, type of part or role as a known one: agent=assistant. Repeatable.",
-        rich_help_panel=_DATA,
     ),
 ]
 

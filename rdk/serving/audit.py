@@ -10,6 +10,8 @@ from rdk.heads.head import Head
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
 
+# States at a time on a GPU, here and in a refit, so that no kernel is compiled while serving.
+ROWS = 128
 _EVERY = 128  # cycles between two audits of a busy server
 _SOON = 16  # cycles before the first, or before one in idle time
 _WINDOW = 512  # the latest states, on which agreement is reported
@@ -27,8 +29,7 @@ class Audit:
         layer = self._layer()
         self._tokens, self._device = layer.tokens.to(layer.device), layer.device
         with torch.inference_mode(False):
-            # One number of rows, so that no kernel is compiled while serving.
-            rows = 128 if layer.device.type == "cuda" else 32
+            rows = ROWS if layer.device.type == "cuda" else 32
             self.states = layer.rows(torch.arange(rows) % len(layer.weight)).to(layer.dtype)
         self._fresh, self._cycles, self._due = 0, 0, _SOON
         self._pending: tuple[Tensor, Any] | None = None

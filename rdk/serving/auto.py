@@ -13,7 +13,7 @@ from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import CHUNK, OutputLayer
-from rdk.serving.refit import ROWS
+from rdk.serving.audit import ROWS
 from rdk.serving.tap import KEPT, Lessons, without_context
 from rdk.store.record import has_traffic, read_record
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from rdk.errors import RdkError, first_line
 from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.boosted.numbers import Numbers
-from rdk.heads.boosted.scored import COLUMNS, Scored
+from rdk.heads.boosted.scored import Scored, likeliest
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.restored_layer import RestoredLayer
@@ -19,13 +19,13 @@ from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.reference import Step
 from rdk.output_layer import OutputLayer
 from rdk.ranks import Ranks
+from rdk.serving.audit import ROWS
 from rdk.serving.tap import Lessons
 from rdk.stats.reservoir import Reservoir
 
 Kept = TypeVar("Kept")
 Shared = TypeVar("Shared")
 
-ROWS = 128  # states at a time, as many as an audit's: no kernel is compiled for them
 _FEWEST = 16  # lessons to fit on, and to measure on
 
 
@@ -47,7 +47,7 @@ class _Local(NamedTuple):
 
     best: Tensor  # [held out]: the highest exact logit
     found: Tensor  # bool [2, held out]: whether the old and the new sketch score that token
-    logits: Tensor  # [labelled, COLUMNS], of the new sketch
+    logits: Tensor  # [labelled, n]: the new sketch's likeliest
     ids: Tensor
 
 
@@ -82,8 +82,9 @@ def refit(
         summary += remark
         layer = replace(layer, offset=numbers.offset) if isinstance(layer, RestoredLayer) else layer
 
-    step, _ = _on_all(ranks, lambda: (_prepared(head, layer, fitted), None))
-    is_new = after >= before or numbers != old
+    step = head.step
+    if is_new := after >= before or numbers != old:
+        step, _ = _on_all(ranks, lambda: (_prepared(head, layer, fitted), None))
     surely = max(before, after) - 3 / len(winner)  # few states prove little
     return Refit(layer, fitted, step, numbers, is_new, surely, summary)
 
@@ -115,10 +116,10 @@ def _measure(head: SketchHead, step: Step, held_out: Tensor, labelled: Tensor) -
         found = [(own.score(states)[1] == tokens[row]).any(1) for own in (head.step, step)]
         return best[:, 0], torch.stack(found, 1)
 
-    def likeliest(states: Tensor) -> tuple[Tensor, ...]:
+    def score(states: Tensor) -> tuple[Tensor, ...]:
         logits, ids = step.score(states)
-        best = head.shaping(logits).topk(min(COLUMNS, step.operands.reach))
-        return best.values.nan_to_num().clamp(-1e4, 1e4), ids.gather(1, best.indices)
+        logits, ids = likeliest(head.shaping(logits), ids, step.operands.reach)
+        return logits.nan_to_num().clamp(-1e4, 1e4), ids
 
     def over(work: Callable[[Tensor], tuple[Tensor, ...]], states: Tensor) -> list[Tensor]:
         padded = F.pad(states, (0, 0, 0, ROWS - len(states) % ROWS))
@@ -126,7 +127,7 @@ def _measure(head: SketchHead, step: Step, held_out: Tensor, labelled: Tensor) -
         return [torch.cat(column)[: len(states)] for column in zip(*parts, strict=True)]
 
     best, found = over(check, held_out)
-    return _Local(best, found.T, *over(likeliest, labelled))
+    return _Local(best, found.T, *over(score, labelled))
 
 
 def _numbers(
@@ -137,8 +138,7 @@ def _numbers(
     if min(held_out.sum(), (~held_out).sum()) < _FEWEST:
         return old, ""
     logits = torch.cat([part.logits for part in parts], 1)
-    logits, best = logits.topk(min(COLUMNS, logits.shape[1]))
-    ids = torch.cat([part.ids for part in parts], 1).gather(1, best)
+    logits, ids = likeliest(logits, torch.cat([part.ids for part in parts], 1), logits.shape[1])
     chosen = lessons["ids"][:, None]
     columns = lessons | {"key": chosen, "ids": chosen, "probs": torch.ones(chosen.shape)}
 

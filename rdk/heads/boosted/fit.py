@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rdk.heads.boosted.bridge import Regression
 from rdk.heads.boosted.numbers import Additions, Boost, Numbers, Variant
-from rdk.heads.boosted.scored import COLUMNS, GREEDY, Scored, minimise, teacher_for
+from rdk.heads.boosted.scored import COLUMNS, GREEDY, Scored, likeliest, minimise, teacher_for
 from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
 from rdk.heads.sketch.fit import FittedSketch
@@ -75,13 +75,13 @@ def _restore(output: OutputLayer, target: OutputLayer, lessons: Reservoir) -> Re
     layer, own = RestoredLayer.joining(output, target, regression.bridge(), 0), len(output)
     counts = [min(COLUMNS // 2, rows) for rows in (own, len(layer) - own)]
 
-    def likeliest(hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def best_of_both(hidden: Tensor) -> tuple[Tensor, Tensor]:
         logits = layer.logits(hidden) - hidden.float() @ regression.mean.float()[:, None]
         ours, theirs = logits[:, :own].topk(counts[0]), logits[:, own:].topk(counts[1])
         rows = torch.cat([ours.indices, theirs.indices + own], 1)
         return torch.cat([ours.values, theirs.values], 1), rows
 
-    logits, rows = _over(likeliest, lessons, output)
+    logits, rows = _over(best_of_both, lessons, output)
     teacher = teacher_for(lessons, layer.tokens[rows], GREEDY)
 
     def scores(x: Tensor) -> Tensor:
@@ -92,14 +92,12 @@ def _restore(output: OutputLayer, target: OutputLayer, lessons: Reservoir) -> Re
 
 
 def _scored(head: SketchHead, lessons: Reservoir) -> Scored:
-    def likeliest(hidden: Tensor) -> tuple[Tensor, Tensor]:
-        logits, ids = head.score(hidden)
-        best = logits.topk(min(COLUMNS, head.step.operands.reach))
-        return best.values, ids.gather(1, best.indices)
+    def best(hidden: Tensor) -> tuple[Tensor, Tensor]:
+        return likeliest(*head.score(hidden), head.step.operands.reach)
 
     layer = head.output
     offset = layer.offset if isinstance(layer, RestoredLayer) else 0
-    return Scored(lessons, *_over(likeliest, lessons, layer), layer.foreign.float(), offset)
+    return Scored(lessons, *_over(best, lessons, layer), layer.foreign.float(), offset)
 
 
 def _over(

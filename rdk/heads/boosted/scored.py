@@ -51,6 +51,12 @@ class Scored:
         return reference.mix(logits, self.ids, matches, self.foreign, numbers)
 
 
+def likeliest(logits: Tensor, ids: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Of each row's scored tokens, the best `COLUMNS`, or `most` if that is fewer."""
+    values, columns = logits.topk(min(COLUMNS, most))
+    return values, ids.gather(1, columns)
+
+
 def teacher_for(lessons: Reservoir, ids: Tensor, temperature: float) -> Tensor:
     """The target's probability, at this temperature, of each of these [N, n] tokens."""
     probs = (lessons["probs"].cpu().log() / temperature).softmax(1)
