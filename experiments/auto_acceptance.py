@@ -25,8 +25,8 @@ from rdk.corpus.file_reader import FileReader
 from rdk.models.causal import CausalLM
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
+from rdk.serving.hooks import around
 from rdk.serving.learner import Learner
-from rdk.sglang.hooks import around
 
 TOKENS, AT_ONCE = 5000, 8
 Ids = list[int]

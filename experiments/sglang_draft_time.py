@@ -25,7 +25,7 @@ from rdk.heads.sketch.fit import FittedSketch, SketchFitter
 from rdk.heads.sketch.tune import hot_order
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
-from rdk.sglang.hooks import after, around
+from rdk.serving.hooks import after, around
 from rdk.store.contents import statistics_of, write_bundle
 from rdk.store.sketch_file import StoredSketch
 

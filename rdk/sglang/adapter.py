@@ -7,7 +7,6 @@ those of the requests' tokens, and `watching` those of what happens while it ser
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,18 +18,16 @@ from rdk.drafters.kinds import MTP
 from rdk.errors import RdkError
 from rdk.files import model_reference
 from rdk.heads.head import Head
-from rdk.logit_transform import LogitTransform
-from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.output_layer import OutputLayer
 from rdk.serving.engine import OnCycle, OnStates, Options
+from rdk.serving.hooks import after, around
 from rdk.serving.install import installed
-from rdk.sglang import watching
+from rdk.sglang import layers, watching
 from rdk.sglang.context import Follower
 from rdk.sglang.flags import with_token_map
-from rdk.sglang.hooks import after, around
 from rdk.sglang.proposal import Proposal, accept_proposals
 from rdk.store.manifest import Models, Serving
 
-_AMX = "use_intel_amx_backend"
 _WORKERS = ("EagleDraftWorker", "StandaloneDraftWorker")
 _WEIGHT_UPDATES = (
     *(f"update_weights_from_{source}" for source in ("disk", "distributed", "tensor", "ipc")),
@@ -84,6 +81,7 @@ class SGLangEngine:
         paths = (model.model_path, spec.speculative_draft_model_path or model.model_path)
         self.models = Models(model_reference(paths[0]), model_reference(paths[1]), kind)
         self.steps, self.topk = spec.speculative_num_steps, spec.speculative_eagle_topk
+        self.steps_ahead = 1
         tree = f"{self.steps}/{self.topk}/{spec.speculative_num_draft_tokens}"
         self.serving = Serving(tree, None, model.trust_remote_code)
         self.draft_revision: str | None = spec.speculative_draft_model_revision
@@ -105,20 +103,9 @@ class SGLangEngine:
         layer, target = getattr(self._model, "lm_head", None), self._worker.target_worker
         if not hasattr(layer, "shard_indices") or not hasattr(self._model, "logits_processor"):
             raise RdkError(f"{type(self._model).__name__} has no plain head for RDK to replace")
-        size = target.model_config.vocab_size
         theirs = getattr(target.model_runner.model, "lm_head", None)
-        # A draft that shares the target's weight shares its packing too, though not its scales.
-        shared = getattr(theirs, "weight", None) is getattr(layer, "weight", None)
-        own, targets = _plain(layer, size), _plain(theirs, size)
-        if own is None or (shared and targets is None):
-            raise RdkError("RDK needs the head's weights unquantised, and not repacked")
-        ids = getattr(self._model, "hot_token_id", None)
-        d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
-        ids = row_ids(d2t, own.shard.total if own.shard else len(own), size, "the draft")
-        processor = self._model.logits_processor
-        scale, cap = processor.logit_scale or 1.0, processor.final_logit_softcapping or None
-        targets = None if ids is None else targets
-        return replace(own, token_ids=ids, transform=LogitTransform(scale, cap), target=targets)
+        processor, ids = self._model.logits_processor, getattr(self._model, "hot_token_id", None)
+        return layers.output_layer(layer, theirs, processor, ids, target.model_config.vocab_size)
 
     def draft_with(self, head: Head) -> None:
         from sglang.srt.speculative import eagle_worker_v2
@@ -195,16 +182,3 @@ class SGLangEngine:
         on_flush: Callable[[], None],
     ) -> None:
         watching.requests(self._scheduler, on_answer, on_idle, on_flush)
-
-
-def _plain(layer: Any, vocab_size: int) -> OutputLayer | None:
-    """This rank's rows of one of SGLang's heads, unless they are quantised or repacked."""
-    from sglang.srt.distributed import tensor_model_parallel_all_gather
-
-    weight, place = getattr(layer, "weight", None), getattr(layer, "shard_indices", None)
-    if weight is None or not place or hasattr(layer, "weight_scale") or getattr(layer, _AMX, False):
-        return None
-    start, end = place.org_vocab_start_index, place.org_vocab_end_index  # SGLang pads past them
-    shard = Shard(start, layer.org_vocab_size, tensor_model_parallel_all_gather)
-    output = OutputLayer(weight.data[: end - start], vocab_size)
-    return replace(output, shard=shard) if layer.tp_size > 1 else output

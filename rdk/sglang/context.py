@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rdk.kernels.choice import kernels_for
 from rdk.kernels.context import Context, History
-from rdk.sglang.hooks import after, around
+from rdk.serving.hooks import after, around
 
 
 class Follower:

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from rdk.errors import RdkError
-from rdk.sglang.hooks import around
+from rdk.serving.hooks import around
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from importlib.metadata import version
 from typing import Any
 
 from rdk.serving.engine import Options
+from rdk.serving.hooks import around
 from rdk.sglang import drafts, flags
-from rdk.sglang.hooks import around
 
 # ServerArgs has a fixed set of fields, but pickles underscore attributes along to its workers.
 _ATTRIBUTE = "_rdk_flags"

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rdk.sglang.hooks import around
+from rdk.serving.hooks import around
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from rdk.serving.engine import Cycle, OnCycle, OnStates
+from rdk.serving.hooks import after, around
 from rdk.sglang.context import Follower
-from rdk.sglang.hooks import after, around
 
 
 def drafts(

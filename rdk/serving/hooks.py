@@ -1,4 +1,4 @@
-"""Wrapping SGLang's functions. Its own hook registry would only log a failure to do so."""
+"""Wrapping an engine's functions. SGLang's own hook registry would only log a failure to do so."""
 
 import functools
 from collections.abc import Callable
