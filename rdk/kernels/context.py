@@ -37,6 +37,8 @@ class Context:
     slots: Tensor  # [B]
     branch: Tensor | None = None  # int32 [M, depth]: what each row has drafted so far
     ends: Tensor | None = None  # int64 [B]: if given, it stands in for the requests' lengths
+    # Whether a request's rows are one block's steps, each after the best tokens of those before it.
+    is_block: bool = False
 
     @staticmethod
     def of(texts: Tensor, lengths: Tensor | None = None) -> "Context":

@@ -68,7 +68,8 @@ class Cycle:
     context: Context | None  # with all tokens up to the next draft, if it was asked for
 
 
-# The depth, the [requests, n, d] states, and with a context their [requests, n, depth] branches.
+# The depth, the [requests, n, d] states, and in a tree with a context their [requests, n, depth]
+# branches. A block drafter gives all of its n steps at once, at depth 0.
 OnStates = Callable[[int, "Tensor", "Tensor | None"], None]
 OnCycle = Callable[[Cycle], None]
 
@@ -82,6 +83,8 @@ class Engine(Protocol):
     head_shape: tuple[int, int]  # the most rows on this rank, and their width
     steps: int
     topk: int
+    # Of a draft's steps, how many run at the end of the cycle before the one that verifies it.
+    steps_ahead: int
     draft_revision: str | None
     is_first_rank: bool
     samples_drafts: bool  # whether they are drawn from the head's distribution
@@ -104,8 +107,8 @@ class Engine(Protocol):
         """`before` they change or leave the device. What `changed` returns joins the reply."""
 
     def watch_drafts(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
-        """`on_states` may run inside a CUDA graph, with padding at the end. Depth 0 comes last, as
-        it begins the next draft, and then `on_cycle`, on the stream that drafts."""
+        """`on_states` may run inside a CUDA graph, with padding at the end. `on_cycle` comes
+        after the next draft's `steps_ahead`, on the stream that drafts."""
 
     def watch_results(
         self, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]

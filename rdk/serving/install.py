@@ -44,7 +44,8 @@ def _install(options: Options, engine: Engine) -> Callable[[], None]:
     name, output = options.head, engine.output_layer()
     head = None if name is None else _draft_with(name, options, engine)
     teaches = options.learns or options.record is not None
-    tap = Tap(output, max(engine.steps if teaches else min(engine.steps, 2), 1), engine.topk)
+    steps = max(engine.steps if teaches else min(engine.steps, 2), 1)
+    tap = Tap(output, steps, engine.topk, engine.steps_ahead)
     recorder = None
     if options.record is not None:
         recorder = start_recording(Path(options.record), engine, tap)

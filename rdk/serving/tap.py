@@ -27,7 +27,9 @@ Lessons = dict[str, Tensor]
 class Tap:
     """CUDA graphs write into it, and the host reads the rows of real requests alone."""
 
-    def __init__(self, output: OutputLayer, steps: int, topk: int) -> None:
+    def __init__(self, output: OutputLayer, steps: int, topk: int, steps_ahead: int = 1) -> None:
+        """Only a chain may have more than one step ahead."""
+        self._ahead = min(steps_ahead, steps)
         self.steps, self._topk, device = steps, topk, output.device
         depths = torch.arange(steps, device=device)
         # A request's columns are its first state, and then `topk` for each later step.
@@ -40,13 +42,14 @@ class Tap:
             self._branches = torch.zeros(*shape, steps, dtype=torch.int32, device=device)
         self._match = kernels_for(device).match
         self._cycles = self.positions = 0
-        self._before: tuple[list[str], Tensor] | None = None  # the last cycle's first states
+        self._before: tuple[list[str], Tensor] | None = None  # the last cycle's states ahead
 
     def on_states(self, depth: int, states: Tensor, branch: Tensor | None) -> None:
         if depth < self.steps:
             start = depth and 1 + (depth - 1) * self._topk
+            states = states[:WATCHED, : self.states.shape[1] - start]
             cells = slice(len(states)), slice(start, start + states.shape[1])
-            self.states[cells] = states[:WATCHED]
+            self.states[cells] = states
             if branch is not None:
                 self._branches[cells][..., :depth] = branch[:WATCHED]
 
@@ -67,8 +70,9 @@ class Tap:
             self._before = None
             return None
 
-        # This cycle's first state came at the end of the last one, perhaps in another row.
-        count, firsts = len(requests), self.states[: len(requests), 0].clone()
+        # This cycle's first states came at the end of the last one, perhaps in another row.
+        count, ahead = len(requests), self._ahead
+        firsts = self.states[:count, :ahead].clone()
         (earlier, old), self._before = self._before or ([], firsts[:0]), (requests, firsts)
         places = {request: count + row for row, request in enumerate(earlier)}
         rows = [places.get(request, row) for row, request in enumerate(requests)]
@@ -76,14 +80,12 @@ class Tap:
         host = torch.tensor([rows, held], pin_memory=firsts.is_cuda)
         place, held_out = host.to(firsts.device, non_blocking=True)
 
-        # A later state is a lesson if its branch is the one that the target accepted.
         tokens = F.pad(cycle.tokens[:count], (0, self.steps - cycle.tokens.shape[1]), value=-1)
         counts = cycle.counts[:count, None]
-        same = ((self._branches[:count] == tokens[:, None]) | self._beyond).all(2)
-        found, row = same[:, 1:].view(count, self.steps - 1, self._topk).max(2)
-        later = self.states[:count].take_along_dim((self._starts + row)[..., None], 1)
-        hidden = torch.cat([torch.cat([firsts, old])[place, None], later], 1)
-        reached = torch.cat([place[:, None] >= count, found], 1) & (self._depths < counts)
+        hidden, reached = self._on_branch(tokens)
+        hidden[:, :ahead] = torch.cat([firsts, old])[place]
+        reached[:, :ahead] = place[:, None] >= count
+        reached &= self._depths < counts
 
         context = cycle.context
         assert context is not None
@@ -98,6 +100,16 @@ class Tap:
             "evidence": matches.evidence,
             "held_out": held_out[:, None].expand_as(ends).flatten().bool(),
         }
+
+    def _on_branch(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's state on the branch of these [B, steps] tokens, and whether it had one."""
+        states = self.states[: len(tokens)]
+        if self._topk == 1:  # a chain has but one branch
+            return states.clone(), torch.ones_like(tokens, dtype=torch.bool)
+        same = ((self._branches[: len(tokens)] == tokens[:, None]) | self._beyond).all(2)
+        found, row = same[:, 1:].view(len(tokens), self.steps - 1, self._topk).max(2)
+        columns = F.pad(self._starts + row, (1, 0))
+        return states.take_along_dim(columns[..., None], 1), F.pad(found, (1, 0), value=True)
 
 
 def without_context(hidden: Tensor, ids: Tensor) -> Lessons:

@@ -11,6 +11,7 @@ import rdk
 from rdk.heads.boosted.bridge import Regression
 from rdk.heads.boosted.numbers import Numbers
 from rdk.heads.sketch.restored_layer import RestoredLayer
+from rdk.kernels.context import Context
 from rdk.output_layer import OutputLayer
 from tests.support.commands import run
 from tests.support.decoding import copying_prompts, decoded, decoder_for, head_for, plain_greedy
@@ -155,3 +156,16 @@ def test_sampled_output_follows_the_target_where_the_context_counts(looping):
         for t in (1.75, 1.5)
     )
     assert fit_p_value(answers, right) > 0.001 > fit_p_value(answers, wrong)
+
+
+def test_a_blocks_steps_each_follow_the_best_tokens_before_them(looping):
+    torch.manual_seed(0)
+    head = head_for(looping, "boosted")
+    hidden = torch.randn(2, 4, head.dim) / 20
+    texts = torch.tensor([[5, 6, 7, 8, 9, 10, 5, 6], [20, 21, 22, 23, 24, 25, 20, 21]])
+    together = head.given(replace(Context.of(texts), is_block=True)).probs(hidden)
+    for step in range(4):
+        alone = head.given(texts).probs(hidden[:, step])
+        torch.testing.assert_close(together[:, step], alone)
+        texts = torch.cat([texts, alone.argmax(1, keepdim=True)], 1)
+    assert texts[:, 8:].tolist() == [[7, 8, 9, 10], [22, 23, 24, 25]]

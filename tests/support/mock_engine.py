@@ -12,7 +12,7 @@ class MockEngine:
     """A chain of one step, for 32 requests that never end."""
 
     models, serving, draft_revision = Models("target", "draft", "EAGLE"), Serving(), None
-    steps = topk = 1
+    steps = topk = steps_ahead = 1
     is_first_rank = fixed_shape = True
     samples_drafts = has_metrics = bypasses = False
     REQUESTS = 32

@@ -1,6 +1,7 @@
 """The boosted head behind the head interface."""
 
 from copy import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
@@ -51,9 +52,26 @@ class BoostedHead(SketchHead):
         if self._context is None or not self.takes_context:
             logits, ids = super().score(hidden)
             return logits * self._numbers[0] if self._scales else logits, ids
+        if self._context.is_block:
+            return self._in_turn(*super().score(hidden), self._context)
         with self.kernels.matching(self._context, len(hidden)) as matches:
             logits, ids = super().score(hidden)
         logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
+        return logits, ids
+
+    def _in_turn(self, logits: Tensor, ids: Tensor, context: Context) -> tuple[Tensor, Tensor]:
+        """A block is scored at once, but each step's matches depend on the tokens before it."""
+        shape = len(context.slots), context.rows_each(len(logits)), -1
+        steps: list[tuple[Tensor, Tensor]] = []
+        for scored in zip(
+            *(x.view(shape).transpose(0, 1).contiguous() for x in (logits, ids)), strict=True
+        ):
+            if steps:
+                best = self.step.finish(*steps[-1], 1)[1][:, 0]
+                context = replace(context, branch=self.kernels.grow(context.branch, best, None))
+            matches = self.kernels.match(context, shape[0])
+            steps.append(self.kernels.mix(*scored, matches, self._foreign, self._numbers))
+        logits, ids = (torch.stack(part, 1).flatten(0, 1) for part in zip(*steps, strict=True))
         return logits, ids
 
     def _checked(self, tokens: Tensor) -> Context:
