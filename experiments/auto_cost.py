@@ -1,7 +1,8 @@
 """What `auto` costs beside a bundle of the same setting, in real SGLang, for a chain at batch 8.
 
 Whole cycles differ by more than 1% between two starts of one engine. So the steady cost is read
-from the draft stages, which hold all of RDK's work, and is set against the cycle.
+from the draft stages, which hold all of RDK's work, and is set against the cycle. The early
+cycles are those until the first refit has been swapped in.
 """
 
 import json
@@ -39,7 +40,7 @@ BATCH, CYCLES = 8, 1024
 
 
 def scheduler(*args: Any, **kwargs: Any) -> None:
-    """It notes RDK's share of start-up. A cache flush makes the traffic a million cycles old."""
+    """It notes RDK's share of start-up. Once told to, a cache flush ages the traffic."""
     from sglang.srt.managers.scheduler import Scheduler
 
     notes, learners = {"start_seconds": 0.0, "peak_mb": 0.0}, list[Learner]()
@@ -62,7 +63,7 @@ def scheduler(*args: Any, **kwargs: Any) -> None:
         audits.append((start, end))
 
     def flushed(*_: object, **__: object) -> None:
-        for learner in learners:
+        for learner in learners if Path(os.environ["RDK_TIMES"] + ".aged").exists() else ():
             learner.settle()
             learner._tap.positions = learner._fitted_at = 1 << 20
         torch.cuda.synchronize()
@@ -92,21 +93,28 @@ def serve(arguments: dict[str, Any], times: Path, together: Any, turn: Any) -> d
         engine.flush_cache()
         return [row[1:] for row in json.loads(times.read_text()) if row[0] == BATCH]
 
+    def said() -> Any:
+        return engine.get_server_info()["internal_states"][0]["rdk"]
+
     try:
         engine = Engine(**arguments)
         run(6)
     finally:
         together.wait(500)
     with turn:
-        early = [cycle for _, cycle in run(CYCLES)]
+        started, early = time.monotonic(), [cycle for _, cycle in run(CYCLES)]
+        while said()["bundle"] == "auto" and not any(said()["refits"].values()):
+            early += [cycle for _, cycle in run(CYCLES)]
+        first = {"early_seconds": time.monotonic() - started, "early_refits": said()["refits"]}
+        Path(f"{times}.aged").touch()
         run(16)
         draft, cycle = zip(*run(CYCLES), strict=True)
-    said = engine.get_server_info()["internal_states"][0]["rdk"]
+    about = {key: said()[key] for key in ("rank", "refits")}
     engine.shutdown()
     notes: dict[str, Any] = json.loads(Path(f"{times}.notes").read_text())
-    first = {"early_cycle_ms": mean(early), "longest_early_cycle_ms": max(early)}
+    first |= {"early_cycle_ms": mean(early), "longest_early_cycle_ms": max(early)}
     steady = {"draft_ms": mean(draft), "cycle_ms": mean(cycle), "longest_cycle_ms": max(cycle)}
-    return {"rank": said["rank"], "refits": said["refits"]} | notes | first | steady
+    return about | notes | first | steady
 
 
 def write_like_auto(folder: Path, models: Models) -> tuple[int, int]:

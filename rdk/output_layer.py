@@ -11,7 +11,7 @@ from rdk.errors import RdkError
 from rdk.linear import linear
 from rdk.logit_transform import LogitTransform
 
-CHUNK = 16384
+CHUNK = 4096  # rows: their matmul with a d × d matrix holds a GPU for a few milliseconds
 
 
 @dataclass(frozen=True)

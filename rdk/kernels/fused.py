@@ -10,9 +10,10 @@ from rdk.kernels.mix import mix
 from rdk.kernels.operands import Operands
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
+from rdk.kernels.rounding import round_block
 from rdk.kernels.scan import scan
 
-__all__ = ["Step", "grow", "match", "matching", "mix"]
+__all__ = ["Step", "grow", "match", "matching", "mix", "round_block"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 

@@ -145,3 +145,15 @@ def mix(
     live = torch.cat([~hit.any(2), found >= 0], 1) & (values > -torch.inf)
     scaled = (values.where(live, 0) * numbers[0]).where(live, -torch.inf)  # keeps gradients finite
     return scaled, torch.cat([ids, found.clamp(min=0)], 1)
+
+
+def round_block(columns: Tensor, feedback: Tensor) -> Tensor:
+    """Round [n, N] columns in place to ±0.5 and ±1.5, each making up for the errors of those
+    before it by their rows of the [n, n] `feedback`. Returns the errors."""
+    errors = torch.empty_like(columns)
+    for i, error in enumerate(errors):
+        rounded = columns[i].floor().clamp_(-2, 1).add_(0.5)
+        torch.sub(columns[i], rounded, out=error)
+        columns[i] = rounded
+        columns[i + 1 :].addr_(feedback[i, i + 1 :], error, alpha=-1)
+    return errors

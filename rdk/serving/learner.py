@@ -15,6 +15,7 @@ from rdk.serving.tap import KEPT, Lessons, Tap, without_context
 
 _FIRST = 256  # positions before the first refit: cycles, counted for each request
 _LONGEST = 1 << 22  # between two refits
+_THREADS = 4  # of the CPU, for the decompositions of a refit beside a serving GPU
 
 
 class Learner:
@@ -50,7 +51,7 @@ class Learner:
         self._tap.positions = self._rows // self._tap.steps
         if self._rows < _FIRST:
             return None
-        self._start()
+        self._start(serving=False)
         self.settle()
         return self._finish()
 
@@ -58,7 +59,7 @@ class Learner:
         """A refit on noise, which is thrown away. The first use of a kernel stalls a whole GPU."""
         noise = torch.randn(1024, self._head.dim, generator=torch.Generator().manual_seed(0))
         lessons = without_context(noise, torch.zeros(len(noise), dtype=torch.int32))
-        self._submit([self._on_device(lessons)]).result()
+        self._submit([self._on_device(lessons)], serving=False).result()
 
     def tick(self, idle: bool) -> Refit | None:
         """Between two cycles, on all ranks. Gives a refit that has ended, or raises its failure."""
@@ -81,29 +82,32 @@ class Learner:
         lessons = {name: column.to(output.device) for name, column in lessons.items()}
         return lessons | {"hidden": lessons["hidden"].to(output.dtype)}
 
-    def _start(self) -> None:
-        self._fitted_at, self._job = self._tap.positions, self._submit(list(self._batches))
+    def _start(self, serving: bool = True) -> None:
+        self._fitted_at = self._tap.positions
+        self._job = self._submit(list(self._batches), serving)
 
-    def _submit(self, batches: list[Lessons]) -> Future[Refit]:
+    def _submit(self, batches: list[Lessons], serving: bool) -> Future[Refit]:
         (written := self._streams.Event()).record()
-        return self._thread.submit(self._refit, batches, written)
+        return self._thread.submit(self._refit, batches, written, serving)
 
     @torch.no_grad()
-    def _refit(self, batches: list[Lessons], written: Any) -> Refit:
-        device = self._head.output.device
-
-        def pause() -> None:
-            """Large kernels back to back would starve the server's small ones."""
-            if device.type != "cpu":
-                self._stream.synchronize()
-                time.sleep(0.003)
-
+    def _refit(self, batches: list[Lessons], written: Any, serving: bool) -> Refit:
+        on_gpu = self._head.output.device.type != "cpu"
+        pause = self._pause if on_gpu and serving else None
+        if pause:
+            torch.set_num_threads(_THREADS)  # of this thread: an engine leaves itself one
         written.synchronize()
         with self._streams.stream(self._stream):
             try:
                 return refit(self._head, batches, self._their_ranks, self._sampled, pause)
             finally:
-                pause()
+                if on_gpu:
+                    self._stream.synchronize()
+
+    def _pause(self) -> None:
+        """Large kernels back to back would starve the server's small ones."""
+        self._stream.synchronize()
+        time.sleep(0.02)
 
     def _finish(self) -> Refit:
         assert self._job is not None

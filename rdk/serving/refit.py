@@ -52,7 +52,11 @@ class _Local(NamedTuple):
 
 
 def refit(
-    head: SketchHead, batches: list[Lessons], ranks: Ranks, sampled: bool, pause: Callable[[], None]
+    head: SketchHead,
+    batches: list[Lessons],
+    ranks: Ranks,
+    sampled: bool,
+    pause: Callable[[], None] | None,
 ) -> Refit:
     """Raises on every rank if it fails on any."""
     layer, old = head.output, head.numbers if isinstance(head, BoostedHead) else None

@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from rdk.kernels import reference
 from rdk.kernels.fused import Step as TritonStep
+from rdk.kernels.fused import round_block
 from rdk.kernels.operands import Restored, arrange
 from rdk.kernels.reference import Step as ReferenceStep
 from tests.support.sketches import fitted, random_problem
@@ -166,3 +168,13 @@ def test_the_size_of_a_state_changes_no_candidate():
     sizes = torch.tensor([2.0**-9, 1, 2.0**9], device=DEVICE, dtype=hidden.dtype)
     ids = fused.score(hidden[:1] * sizes[:, None])[1]
     assert torch.equal(ids[0], ids[1]) and torch.equal(ids[1], ids[2])
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_rounding_matches_the_reference(count):
+    torch.manual_seed(0)
+    ours, feedback = torch.randn(32, count, device=DEVICE), torch.randn(40, 40, device=DEVICE) / 8
+    theirs, feedback = ours.clone(), feedback[8:, 8:]
+    errors = round_block(ours, feedback)
+    torch.testing.assert_close(errors, reference.round_block(theirs, feedback), atol=1e-5, rtol=0)
+    assert torch.equal(ours, theirs) and set(ours.flatten().tolist()) == {-1.5, -0.5, 0.5, 1.5}

@@ -1,13 +1,14 @@
 """Fitting a sketch: two eigendecompositions and a rounding pass. docs/sketch.md has the maths."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rdk.kernels.choice import kernels_for
 from rdk.kernels.operands import Sketch, pack
 from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
@@ -53,28 +54,27 @@ class SketchFitter:
     """Does once the work that every rank of sketch shares."""
 
     def __init__(
-        self, output: OutputLayer, states: Moments, pause: Callable[[], None] = lambda: None
+        self, output: OutputLayer, states: Moments, pause: Callable[[], None] | None = None
     ) -> None:
-        """`pause` is called between large matmuls, for a caller that shares the device."""
-        self._output, self._mean = output, states.mean.to(output.device)
-        self._length = (states.mean.square().sum() + states.variance.trace()).sqrt().float()
-        rows = Moments.empty()
-        for chunk in output.chunks():
-            for part in chunk.split(4096):
-                rows += Moments.joint(part)
-                pause()
+        """A caller that shares the device gives a `pause`, which is called between matmuls. A
+        decomposition cannot pause, and holds a GPU for a tenth of a second: those go to the CPU."""
+        self._output, self._pause = output, pause
+        host = "cpu" if pause else output.device
+        self._mean, covariance = states.mean.to(host), states.variance.to(host)
+        self._length = (self._mean.square().sum() + covariance.trace()).sqrt().float()
+        rows = sum((Moments.joint(part, torch.float32) for part in self._parts()), Moments.empty())
         self._centre = rows.mean.float()
 
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
-        variances, axes = torch.linalg.eigh(states.variance.to(output.device))
+        variances, axes = torch.linalg.eigh(covariance)
         thin = len(variances) / states.count  # few states leave directions unseen
         floor = 0.05 * variances.median().abs() + 0.1 * thin * variances.mean()
         variances = variances.clamp(min=0) + floor
         spreads = variances.clamp(min=1e-30).sqrt()
         root = axes * spreads
-        energies, turn = torch.linalg.eigh(root.T @ rows.variance @ root)
+        energies, turn = torch.linalg.eigh(root.T @ rows.variance.to(host) @ root)
         self._energies = energies.flip(0).clamp(min=1e-9 * float(energies[-1]) + 1e-60)
-        self._to_components = (root @ turn.flip(1)).float()  # for rows of W
+        self._to_components = (root @ turn.flip(1)).float().to(output.device)  # for rows of W
         self._from_states = ((axes / spreads) @ turn.flip(1)).T
 
     def fit(self, rank: int) -> Sketch:
@@ -88,12 +88,15 @@ class SketchFitter:
         feedback = _error_feedback(query_covariance)
         unit = float(query_covariance.diagonal().mean().sqrt()) / _QUERY_SPREAD
 
+        encoder, decoder, feedback, mean = (
+            x.float().to(self._output.device) for x in (encode, decode, feedback, self._mean)
+        )
         codes, scales, biases = [], [], []
-        for chunk in self._output.chunks():
-            rows = chunk - self._centre
+        for part in self._parts():
+            rows = part - self._centre
             exact = rows @ self._to_components
-            levels = _round(exact[:, :kept] @ encode.float(), feedback)
-            guess = levels @ decode.float()
+            levels = _round(exact[:, :kept] @ encoder, feedback)
+            guess = levels @ decoder
             length, guess_length = exact.norm(dim=1), guess.norm(dim=1)
             cosine = ((guess * exact[:, :kept]).sum(1) / (length * guess_length)).nan_to_num()
             # Least squares would shrink the estimate just where it counts: at a state that
@@ -102,7 +105,7 @@ class SketchFitter:
             error = length * (1 - cosine.square()).clamp(min=0).sqrt()
             codes.append(pack(levels))
             scales.append(scale * unit)
-            biases.append(rows @ self._mean.float() + _ALLOWANCE * error)
+            biases.append(rows @ mean + _ALLOWANCE * error)
 
         projection = decode @ self._from_states[:kept] / unit
         gain = 2.0 ** math.ceil(math.log2(projection.abs().max()))
@@ -118,25 +121,27 @@ class SketchFitter:
             length=self._length,
         )
 
+    def _parts(self) -> Iterator[Tensor]:
+        for chunk in self._output.chunks():
+            yield chunk
+            if self._pause:
+                self._pause()
+
 
 def _error_feedback(covariance: Tensor) -> Tensor:
     """Row i: how the later columns best make up for an error in column i (GPTQ's rule)."""
     damping = 1e-3 * covariance.diagonal().mean() * torch.eye(len(covariance)).to(covariance)
     factor: Tensor = torch.linalg.cholesky(torch.linalg.inv(covariance + damping), upper=True)
-    return (factor / factor.diagonal()[:, None]).float()
+    return factor / factor.diagonal()[:, None]
 
 
 def _round(values: Tensor, feedback: Tensor) -> Tensor:
     """[N, r] to levels -3, -1, 1 and 3, on a step of each row's own spread: best for a Gaussian."""
     step = values.square().mean(1, keepdim=True).sqrt()
     columns = (values / step).nan_to_num().T.contiguous()
+    round_block = kernels_for(values.device).round_block
     for start in range(0, len(columns), _BLOCK):
         end = start + _BLOCK
-        errors = torch.empty_like(columns[start:end])
-        for i, error in enumerate(errors, start):
-            rounded = columns[i].floor().clamp_(-2, 1).add_(0.5)
-            torch.sub(columns[i], rounded, out=error)
-            columns[i] = rounded
-            columns[i + 1 : end].addr_(feedback[i, i + 1 : end], error, alpha=-1)
+        errors = round_block(columns[start:end], feedback[start:end, start:end])
         columns[end:].addmm_(feedback[start:end, end:].T, errors, alpha=-1)
     return 2 * columns.T

@@ -25,7 +25,7 @@ def quick_fit(
     states: Tensor | None = None,
     tokens: Tensor | None = None,
     setting: Setting | None = None,
-    pause: Callable[[], None] = lambda: None,
+    pause: Callable[[], None] | None = None,
 ) -> FittedSketch:
     """The commonest of the `tokens` get hot rows, and after them the lowest ids."""
     rank, hot, candidates = setting or (safe_rank(output.dim), *widest_shape(output))
