@@ -1,8 +1,14 @@
 """Wrapping an engine's functions. SGLang's own hook registry would only log a failure to do so."""
 
 import functools
-from collections.abc import Callable
+import logging
+import pkgutil
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from rdk.errors import RdkError
+
+logger = logging.getLogger(__name__)
 
 
 def around(owner: Any, name: str, hook: Callable[..., Any], *, static: bool = False) -> None:
@@ -25,3 +31,21 @@ def after(owner: Any, name: str, hook: Callable[..., None]) -> None:
         return result
 
     around(owner, name, both)
+
+
+def check_points(engine: str, version: str, tested: Sequence[str], points: Iterable[str]) -> None:
+    """An untested version may run if it has all `points`, each written `module:Class.method`."""
+    if version.partition("+")[0] in tested:
+        return
+    known = f"RDK was tested with {engine} {' and '.join(tested)}"
+    if missing := [point for point in points if not _exists(point)]:
+        raise RdkError(f"{known}. {version} lacks what it hooks: {', '.join(missing)}")
+    logger.warning("%s. %s has all that it hooks, so it runs if its probe holds", known, version)
+
+
+def _exists(point: str) -> bool:
+    try:
+        pkgutil.resolve_name(point)
+    except (ImportError, AttributeError):
+        return False
+    return True
