@@ -46,7 +46,9 @@ def measure(sketch: SketchHead, boosted: BoostedHead, requests: int, each: int) 
 
 def heads(size: int, dim: int, rank: int) -> tuple[SketchHead, BoostedHead]:
     output = OutputLayer.of(torch.randn(size, dim, device="cuda", dtype=torch.bfloat16).mul_(0.02))
-    fitter = SketchFitter(output, Moments.joint(torch.randn(2 * dim, dim).to(output.weight)))
+    fitter = SketchFitter(
+        output, Moments.joint(torch.randn(2 * dim, dim).to(output.device, output.dtype))
+    )
     fitted = FittedSketch(fitter.fit(rank), torch.randperm(size)[:HOT], CANDIDATES)
     return SketchHead(output, fitted), BoostedHead(output, fitted, Numbers(weights=[1.0] * 7))
 

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rdk.errors import RdkError
-from rdk.linear import linear
+from rdk.kernels.choice import times
 from rdk.logit_transform import LogitTransform
+from rdk.quantised import Quantised, Weight
 
 CHUNK = 4096  # rows: their matmul with a d × d matrix holds a GPU for a few milliseconds
 
@@ -28,7 +29,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class OutputLayer:
-    weight: Tensor  # [rows, d], the drafter's own: never changed
+    weight: Weight  # [rows, d], the drafter's own: never changed
     vocab_size: int
     token_ids: Tensor | None = None  # of each row, if row i is not token i, as in EAGLE-3
     transform: LogitTransform = field(default_factory=LogitTransform)
@@ -40,12 +41,14 @@ class OutputLayer:
         if len(shape) != 2:
             raise RdkError(f"a head's weight is a V × d matrix, not of shape {shape}")
         if not dtype.is_floating_point or dtype.itemsize < 2:
-            raise RdkError(f"RDK needs the head's weights unquantised, not as {dtype}")
+            raise RdkError(f"a weight in {dtype} needs its scales: give it unquantised")
 
     @staticmethod
-    def of(weight: "Tensor | OutputLayer") -> "OutputLayer":
+    def of(weight: "Weight | OutputLayer") -> "OutputLayer":
         if isinstance(weight, OutputLayer):
             return weight
+        if isinstance(weight, Quantised):
+            return OutputLayer(weight, len(weight))
         return OutputLayer(weight.detach(), len(weight) if weight.ndim else 0)
 
     def __len__(self) -> int:
@@ -67,8 +70,8 @@ class OutputLayer:
 
     @property
     def row_bytes(self) -> int:
-        """As it would be served: at 16 bits, even where the CPU holds more."""
-        return 2 * self.dim
+        """As it would be served: at 16 bits at most, even where the CPU holds more."""
+        return self.weight.row_bytes if isinstance(self.weight, Quantised) else 2 * self.dim
 
     @property
     def held(self) -> Tensor:
@@ -91,6 +94,10 @@ class OutputLayer:
     def rows(self, rows: Tensor) -> Tensor:
         return self.weight[rows.to(self.device)]
 
+    def stored_rows(self, rows: Tensor) -> Weight:
+        """As `rows`, but quantised ones stay so."""
+        return _each_part(self.weight, lambda part: part[rows.to(self.device)])
+
     def rows_anywhere(self, rows: Tensor) -> Tensor:
         """In float32, by their place among the rows of all ranks, each of which must call this."""
         if (shard := self.shard) is None:
@@ -106,19 +113,28 @@ class OutputLayer:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[M, d] to float32 [M, rows]."""
-        return self.transform(linear(hidden, self.weight)).float()
+        return self.transform(times(hidden, self.weight)).float()
 
     def whole(self) -> "OutputLayer":
         """With the rows of every rank, each of which must call this."""
         if (shard := self.shard) is None:
             return self
-        own = F.pad(self.weight.T, (0, shard.widest(len(self), self.device) - len(self)))
-        weight = shard.gather(own.contiguous()).T[: shard.total].contiguous()
-        return replace(self, weight=weight, shard=None)
+        padding = shard.widest(len(self), self.device) - len(self)
+
+        def joined(part: Tensor) -> Tensor:
+            return (
+                shard.gather(F.pad(part.T, (0, padding)).contiguous()).T[: shard.total].contiguous()
+            )
+
+        return replace(self, weight=_each_part(self.weight, joined), shard=None)
 
     def to(self, device: torch.device | str) -> "OutputLayer":
         target = None if self.target is None else self.target.to(device)
         return replace(self, weight=self.weight.to(device), target=target)
+
+
+def _each_part(weight: Weight, change: Callable[[Tensor], Tensor]) -> Weight:
+    return weight.map(change) if isinstance(weight, Quantised) else change(weight)
 
 
 def row_ids(d2t: Tensor | None, rows: int, vocab_size: int, name: str) -> Tensor | None:

@@ -19,7 +19,7 @@ def fit_head(weight: Tensor, states: Tensor | None = None) -> Head:
     some [..., d] `states` that the drafter gives to its head. Two thousand are enough.
     """
     output = OutputLayer.of(weight)
-    if not output.weight.numel() or not all(chunk.isfinite().all() for chunk in output.chunks()):
+    if not weight.numel() or not all(chunk.isfinite().all() for chunk in output.chunks()):
         raise RdkError("the weight is empty, or holds NaN or infinity")
     if states is None:
         return SketchHead(output, quick_fit(output))

@@ -1,16 +1,17 @@
 """The interface of every head."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.kernels.choice import times
 from rdk.kernels.context import Context
-from rdk.linear import linear
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer
+from rdk.quantised import Weight
 
 if TYPE_CHECKING:  # only its type: the store, which reads it from a bundle, lies above the heads
     from rdk.store.materials import Materials
@@ -32,7 +33,8 @@ class Head(ABC):
 
     def __init__(self, weight: Tensor | OutputLayer) -> None:
         self.output = output = OutputLayer.of(weight)
-        self.weight, self.dim, self.shaping = output.weight, output.dim, output.transform
+        self.weight = cast(Tensor, output.weight)  # only a built-in head is given a quantised one
+        self.dim, self.shaping = output.dim, output.transform
         self.vocab_size = output.shard.total if output.shard else len(output)
 
     @classmethod
@@ -42,7 +44,7 @@ class Head(ABC):
     @property
     @abstractmethod
     def bytes_per_step(self) -> int:
-        """The weights read for one row, counting W at 16 bits."""
+        """The weights read for one row, counting an unquantised W at 16 bits."""
 
     @abstractmethod
     def distribution(self, hidden: Tensor) -> Tensor:
@@ -52,9 +54,9 @@ class Head(ABC):
         """The top k of `distribution`."""
         return top(self.distribution(hidden), k)
 
-    def logits(self, hidden: Tensor, rows: Tensor) -> Tensor:
+    def logits(self, hidden: Tensor, rows: Weight) -> Tensor:
         """float32 [M, K] for [K, d] rows of the weight, with the drafter's scale and soft cap."""
-        return self.shaping(linear(hidden, rows)).float()
+        return self.shaping(times(hidden, rows)).float()
 
     def given(self, context: Tensor | Context) -> "Head":
         """This head, for states that follow these tokens: [T], or [B, T] with -1 for padding on
@@ -71,6 +73,11 @@ class Head(ABC):
             raise RdkError(f"k must be from 1 to {self.vocab_size:,}, not {k}")
         probs, ids = self.best(self._rows(hidden), k)
         return probs.view(*hidden.shape[:-1], k), ids.view(*hidden.shape[:-1], k)
+
+    def top_logits(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """As `topk`, with logits on the drafter's own scale, up to a constant for each state."""
+        probs, ids = self.topk(hidden, k)
+        return probs.clamp(min=1e-38).log(), ids
 
     def _rows(self, hidden: Tensor) -> Tensor:
         if hidden.shape[-1:] != (self.dim,):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rdk.heads.full import FullHead
 from rdk.heads.pruned import HotRowsHead
-from rdk.output_layer import OutputLayer
+from rdk.output_layer import CHUNK, OutputLayer
 
 
 class PriorHead(FullHead):
@@ -47,16 +47,16 @@ class MeanRowHead(HotRowsHead):
         self._shares = cold_shares(self.hot, weaker)[1]
         count = self.vocab_size - len(hot)
         total = torch.stack([chunk.sum(0) for chunk in output.chunks()]).sum(0)
-        total -= self.rows.sum(0, dtype=torch.float32)
-        self.rows = torch.cat([self.rows, (total / max(count, 1))[None].to(output.dtype)])
+        for rows in self.rows.split(CHUNK):
+            total -= rows.float().sum(0)
+        self._mean = (total / max(count, 1))[None].to(output.dtype)
         self._log_count = math.log(count) if count else -math.inf
 
     @property
     def bytes_per_step(self) -> int:
-        return super().bytes_per_step + self._shares.nbytes
+        return super().bytes_per_step + 2 * self.dim + self._shares.nbytes
 
     def distribution(self, hidden: Tensor) -> Tensor:
-        logits = self.logits(hidden, self.rows)
-        logits[:, -1] += self._log_count
-        probs = logits.softmax(-1)
+        cold = self.logits(hidden, self._mean) + self._log_count
+        probs = torch.cat([self.logits(hidden, self.rows), cold], 1).softmax(-1)
         return (probs[:, -1:] * self._shares).index_copy_(1, self.hot, probs[:, :-1])

@@ -15,7 +15,7 @@ class HotRowsHead(BuiltIn):
     def __init__(self, output: OutputLayer, hot: Tensor) -> None:
         super().__init__(output)
         self.hot = hot.to(output.device)
-        self.rows = output.rows(hot)
+        self.rows = output.stored_rows(hot)
 
     @property
     def bytes_per_step(self) -> int:

@@ -5,8 +5,11 @@ from importlib.util import find_spec
 from types import ModuleType
 
 import torch
+from torch import Tensor
 
 from rdk.kernels import reference
+from rdk.linear import linear
+from rdk.quantised import Weight
 
 
 def kernels_for(device: torch.device) -> ModuleType:
@@ -15,3 +18,12 @@ def kernels_for(device: torch.device) -> ModuleType:
     if nvidia and find_spec("triton") and torch.cuda.get_device_capability(device)[0] >= 8:
         return import_module("rdk.kernels.fused")
     return reference
+
+
+def times(hidden: Tensor, weight: Weight) -> Tensor:
+    """[M, d] states times all rows of a weight, which stays packed if it is."""
+    if isinstance(weight, Tensor):
+        return linear(hidden, weight)
+    kernels = kernels_for(weight.device) if weight.dtype.itemsize == 2 else reference
+    logits: Tensor = kernels.product(hidden, weight)
+    return logits

@@ -12,14 +12,15 @@ from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.rounding import round_block
 from rdk.kernels.scan import scan
+from rdk.kernels.weights import product
 
-__all__ = ["Step", "grow", "match", "matching", "mix", "round_block"]
+__all__ = ["Step", "grow", "match", "matching", "mix", "product", "round_block"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 
 
 class Step(reference.Step):
-    """For a contiguous 16-bit weight."""
+    """For 16-bit states, and a contiguous weight."""
 
     def __init__(self, operands: Operands) -> None:
         self.operands = operands

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rdk.quantised import Weight
+
 RANK_STEP = 64  # a row of codes is a whole number of 16-byte loads
 PICKS = 4  # candidates from each slice
 MAX_CANDIDATES = 256
@@ -48,7 +50,7 @@ def unpack(codes: Tensor) -> Tensor:
 class Restored:
     """Rows that follow the drafter's own. Token t's logit is [W[t], 1] @ bridge @ h + offset."""
 
-    weight: Tensor  # [V, d'], the target's W
+    weight: Weight  # [V, d'], the target's W
     start: int  # the token of its first row
     bridge: Tensor  # [d' + 1, d]
     offset: Tensor  # float32 []
@@ -62,11 +64,12 @@ class Operands:
     likely together, thus never compete within a group or a slice.
     """
 
-    weight: Tensor  # [V, d], the engine's own
+    weight: Weight  # [V, d], the engine's own
     restored: Restored | None
     tokens: Tensor  # int64: of each row
     sketch: Sketch  # the bridge follows its projection, so that one matmul applies both
     hot: Tensor  # int64 [H], rows of `weight`
+    hot_rows: Tensor | None  # those rows unpacked, if it is quantised
     slices: int
     groups: int
     lanes: int
@@ -86,27 +89,28 @@ class Operands:
         return len(self.sketch.projection) - self.rank
 
     @property
-    def weights(self) -> list[Tensor]:
+    def weights(self) -> list[Weight]:
         return [self.weight, *([self.restored.weight] if self.restored else [])]
 
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
         offset = [self.restored.offset] if self.restored else []
-        return [*vars(self.sketch).values(), self.hot, *offset]
+        hot_rows = [] if self.hot_rows is None else [self.hot_rows]
+        return [*vars(self.sketch).values(), self.hot, *offset, *hot_rows]
 
     def check(self, hidden: Tensor) -> None:
         """The kernels compute addresses from these, and would read anything without a word."""
         if (hidden.shape[1:], hidden.device) != (self.weight.shape[1:], self.weight.device):
             raise ValueError(f"states of shape {hidden.shape} on {hidden.device} do not fit")
-        if not all(tensor.is_contiguous() for tensor in [*self.weights, *self.tensors()]):
+        if not all(weight.is_contiguous() for weight in self.weights + self.tensors()):
             raise ValueError("the weight and the sketch must be contiguous")
-        if self.weight.element_size() != 2 or self.sketch.projection.dtype != self.weight.dtype:
+        if self.weight.dtype.itemsize != 2 or self.sketch.projection.dtype != self.weight.dtype:
             raise ValueError("the weight and the projection must be of one 16-bit dtype")
 
 
 def arrange(
     sketch: Sketch,
-    weight: Tensor,
+    weight: Weight,
     hot: Tensor,
     candidates: int,
     tokens: Tensor | None = None,
@@ -115,9 +119,10 @@ def arrange(
     """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`."""
     size, device = len(sketch.codes), weight.device
     tokens = torch.arange(size, device=device) if tokens is None else tokens.to(device)
-    projection, bias = sketch.projection.to(weight, copy=True), sketch.bias.to(device, copy=True)
+    projection = sketch.projection.to(device, weight.dtype, copy=True)
+    bias = sketch.bias.to(device, copy=True)
     if restored is not None:
-        bridge = F.pad(restored.bridge.to(weight), (0, 0, 0, -len(restored.bridge) % RANK_STEP))
+        bridge = F.pad(restored.bridge.to(projection), (0, 0, 0, -len(restored.bridge) % RANK_STEP))
         projection = torch.cat([projection, bridge])
         bias[len(weight) :] += restored.offset
     # With a thousand groups or more, two likely tokens seldom share one.
@@ -139,4 +144,5 @@ def arrange(
         length=sketch.length.to(device, copy=True),
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
-    return Operands(weight, restored, tokens, ordered, hot, slices, groups, lanes, reach)
+    hot_rows = None if isinstance(weight, Tensor) else weight[hot]
+    return Operands(weight, restored, tokens, ordered, hot, hot_rows, slices, groups, lanes, reach)

@@ -47,6 +47,7 @@ def _project(
     LIFTED: tl.constexpr,
     HOT: tl.constexpr,
     WIDTH: tl.constexpr,
+    UNPACKED: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -61,6 +62,8 @@ def _project(
     await_inputs(OVERLAP)
     hot_row = tl.load(hot + column, (column >= 0) & (column < HOT), 0)
     token = tl.load(tokens + hot_row)
+    if UNPACKED:  # `weight` holds the hot rows alone
+        hot_row = tl.minimum(column, HOT - 1).to(tl.int64)
     source = weight if is_hot else projection
     row_start = tl.where(is_hot, hot_row, n) * D
 
@@ -103,14 +106,16 @@ def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[
     z = torch.empty(rows, op.rank, dtype=torch.int8, device=hidden.device)
     lifted = logits.new_empty(rows, op.lifted) if op.lifted else logits
     columns = len(sketch.projection) + len(op.hot)
+    weight = op.weight if op.hot_rows is None else op.hot_rows
     _project[triton.cdiv(rows, tile["BLOCK_M"]), triton.cdiv(columns, tile["BLOCK_N"])](
-        *(hidden, sketch.projection, sketch.offset, op.weight, op.hot, op.tokens),
+        *(hidden, sketch.projection, sketch.offset, weight, op.hot, op.tokens),
         *(z, lifted, logits, ids, sketch.gain, sketch.length, rows),
         D=dim,
         RANK=op.rank,
         LIFTED=op.lifted,
         HOT=len(op.hot),
         WIDTH=op.width,
+        UNPACKED=op.hot_rows is not None,
         **tile,
         **launch_options(hidden.device),
     )

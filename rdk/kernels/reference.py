@@ -9,6 +9,7 @@ from torch import Tensor
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
 from rdk.kernels.operands import EXCLUDED, PICKS, SURE, Operands, unpack
 from rdk.linear import linear
+from rdk.quantised import Quantised, Weight
 
 
 class Step:
@@ -16,7 +17,7 @@ class Step:
         self.operands = operands
         # Without VNNI, torch's int8 matmul is a plain loop. float32 holds the same sums exactly.
         vnni = torch.cpu.get_capabilities().get("avx512_vnni", False)
-        self._integer = operands.weight.is_cpu and vnni
+        self._integer = operands.hot.is_cpu and vnni
         kind = torch.int8 if self._integer else torch.float32
         self._levels = unpack(operands.sketch.codes).to(kind)
         self._first = torch.cat([operands.sketch.projection, operands.weight[operands.hot]]).float()
@@ -72,8 +73,14 @@ class Step:
         return torch.cat(logits, 1), torch.cat([op.tokens[op.hot].expand(rows, -1), tokens], 1)
 
 
-def _products(states: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
-    return (states[:, None] @ F.embedding(rows, weight).float().mT)[:, 0]
+def _products(states: Tensor, weight: Weight, rows: Tensor) -> Tensor:
+    picked = F.embedding(rows, weight) if isinstance(weight, Tensor) else weight[rows]
+    return (states[:, None] @ picked.float().mT)[:, 0]
+
+
+def product(hidden: Tensor, weight: Quantised) -> Tensor:
+    """[M, d] states times every row: float32 [M, rows]."""
+    return torch.cat([linear(hidden.float(), rows.float()) for rows in weight.split(1024)], 1)
 
 
 def finite(logits: Tensor) -> Tensor:

@@ -14,21 +14,24 @@ from rdk.kernels.common import (
     take_best,
 )
 from rdk.kernels.operands import PICKS, Operands, Restored
+from rdk.kernels.weights import described, load_rows
 
 
 @triton.jit
 def _products(
     state: tl.tensor,
-    weight: tl.tensor,
+    weight: tl.tuple,
     rows: tl.tensor,
     wanted: tl.tensor,
     total: tl.tensor,
-    D: tl.constexpr,
+    LAYOUT: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    DTYPE: tl.constexpr,
 ) -> tl.tensor:
+    D: tl.constexpr = LAYOUT[1]
     for start in tl.static_range(0, D, BLOCK_K):
         k = start + tl.arange(0, BLOCK_K)[None, :]
-        values = tl.load(weight + rows[:, None] * D + k, wanted[:, None] & (k < D), 0.0)
+        values = load_rows(weight, rows, wanted, start, LAYOUT, BLOCK_K, DTYPE)
         total += values.to(tl.float32) * tl.load(state + k, k < D, 0.0).to(tl.float32)
     return total
 
@@ -37,17 +40,17 @@ def _products(
 def _rescore(
     winners: tl.tensor,
     hidden: tl.tensor,
-    weight: tl.tensor,
+    weight: tl.tuple,
     tokens: tl.tensor,
     lifted: tl.tensor,
-    target: tl.tensor,
+    target: tl.tuple,
     offset: tl.tensor,
     logits: tl.tensor,
     ids: tl.tensor,
     OWN: tl.constexpr,
-    D: tl.constexpr,
+    LAYOUT: tl.constexpr,
     LIFTED: tl.constexpr,
-    TARGET_D: tl.constexpr,
+    TARGET: tl.constexpr,
     TARGET_START: tl.constexpr,
     WIDTH: tl.constexpr,
     SLICES: tl.constexpr,
@@ -76,12 +79,15 @@ def _rescore(
     token, is_own = tl.load(tokens + picked), picked < OWN
 
     total = tl.zeros((PICKS, BLOCK_K), tl.float32)
-    total = _products(hidden + row * D, weight, picked, is_own, total, D, BLOCK_K)
+    dtype: tl.constexpr = hidden.dtype.element_ty
+    total = _products(
+        hidden + row * LAYOUT[1], weight, picked, is_own, total, LAYOUT, BLOCK_K, dtype
+    )
     constant = tl.zeros((PICKS,), tl.float32)
     if LIFTED:
-        state = lifted + row * LIFTED
-        total = _products(state, target, token - TARGET_START, ~is_own, total, TARGET_D, BLOCK_K)
-        constant = tl.where(is_own, 0.0, tl.load(state + TARGET_D) + tl.load(offset))
+        state, theirs = lifted + row * LIFTED, token - TARGET_START
+        total = _products(state, target, theirs, ~is_own, total, TARGET, BLOCK_K, dtype)
+        constant = tl.where(is_own, 0.0, tl.load(state + TARGET[1]) + tl.load(offset))
 
     cell = (row + 1) * WIDTH - (SLICES - slice_) * PICKS + pick
     tl.store(logits + cell, tl.where(live, finite(tl.sum(total, 1) + constant), -float("inf")))
@@ -96,14 +102,16 @@ def rescore(
     op: Operands, winners: Tensor, lifted: Tensor, hidden: Tensor, logits: Tensor, ids: Tensor
 ) -> None:
     """Fill the candidates' columns of `logits` and `ids`."""
-    restored = op.restored or Restored(op.weight, 0, op.weight, op.sketch.gain)  # else never read
+    restored = op.restored or Restored(op.weight, 0, lifted, op.sketch.gain)  # else never read
+    tile = tiles(len(hidden))
+    own, layout = described(op.weight, tile["BLOCK_K"])
+    theirs, their_layout = described(restored.weight, tile["BLOCK_K"])
     _rescore[len(hidden), op.slices](
-        *(winners, hidden, op.weight, op.tokens),
-        *(lifted, restored.weight, restored.offset, logits, ids),
+        *(winners, hidden, own, op.tokens, lifted, theirs, restored.offset, logits, ids),
         OWN=len(op.weight),
-        D=hidden.shape[1],
+        LAYOUT=layout,
         LIFTED=op.lifted,
-        TARGET_D=restored.weight.shape[1],
+        TARGET=their_layout,
         TARGET_START=restored.start,
         WIDTH=op.width,
         SLICES=op.slices,
@@ -111,6 +119,6 @@ def rescore(
         LANES=op.lanes,
         PICKS=PICKS,
         BLOCK_G=triton.next_power_of_2(op.groups // op.slices),
-        **tiles(len(hidden)),
+        **tile,
         **launch_options(hidden.device),
     )

@@ -36,7 +36,7 @@ def from_weights(name: str, output: OutputLayer) -> SketchHead:
         bridge = Regression(output, output.target).bridge()
         output = RestoredLayer.joining(output, output.target, bridge, 0)
     elif name == "restored":
-        raise RdkError("only a head that lacks tokens gets restored rows, from an unquantised one")
+        raise RdkError("only a head that lacks tokens gets restored rows")
     if name == "sketch":
         return SketchHead(output, quick_fit(output))
     numbers = Numbers(weights=_NO_BONUS if takes_context else None)

@@ -39,7 +39,7 @@ def start_recording(folder: Path, engine: Engine, tap: Tap) -> "Recorder | None"
     )
     # The writer may need the head again. Joined from all ranks, it would crowd this one's card.
     writer = RecordWriter(folder, output.to("cpu") if own.shard else output, about)
-    accumulator = Accumulator(output.weight, output.vocab_size)
+    accumulator = Accumulator(output.rows(torch.arange(1)), output.vocab_size)
     recorder = Recorder(accumulator, writer.save, tap)
     engine.watch_requests(accumulator.add_tokens, partial(recorder.save, _IDLE), recorder.save)
     return recorder

@@ -1,5 +1,7 @@
 """SGLang's `lm_head` modules, as RDK's output layers."""
 
+import logging
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +10,24 @@ import torch
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.serving.hooks import after
+from rdk.serving.kept_rows import keep_rows, rows_of
 
-_AMX = "use_intel_amx_backend"
+logger = logging.getLogger(__name__)
+
+
+def keep_quantised() -> None:
+    """Before any model is made."""
+    from sglang.srt.layers.vocab_parallel_embedding import ParallelLMHead
+
+    def made(_: None, layer: Any, *args: object, **kwargs: object) -> None:
+        if (config := layer.quant_config) is not None:
+            stated = getattr(config, "config", None) or vars(config)
+            keep_rows(
+                layer, torch.get_default_dtype(), stated | {"quant_method": config.get_name()}
+            )
+
+    after(ParallelLMHead, "__init__", made)
 
 
 def output_layer(
@@ -17,25 +35,42 @@ def output_layer(
 ) -> OutputLayer:
     """Of a drafter's `layer`, whose rows are the tokens `ids`, and its `LogitsProcessor`."""
     # A draft that shares the target's weight shares its packing too, though not its scales.
-    shared = getattr(targets_layer, "weight", None) is getattr(layer, "weight", None)
-    own, targets = _plain(layer, vocab_size), _plain(targets_layer, vocab_size)
-    if own is None or (shared and targets is None):
-        raise RdkError("RDK needs the head's weights unquantised, and not repacked")
+    weight = getattr(layer, "weight", None)
+    shared = weight is not None and weight is getattr(targets_layer, "weight", None)
+    own = _on_this_rank(targets_layer if shared else layer, vocab_size)
     d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
     ids = row_ids(d2t, own.shard.total if own.shard else len(own), vocab_size, "the draft")
     scale, cap = processor.logit_scale or 1.0, processor.final_logit_softcapping or None
-    targets = None if ids is None else targets
+    targets = None if ids is None else _if_readable(targets_layer, vocab_size)
     return replace(own, token_ids=ids, transform=LogitTransform(scale, cap), target=targets)
 
 
-def _plain(layer: Any, vocab_size: int) -> OutputLayer | None:
-    """This rank's rows of one of SGLang's heads, unless they are quantised or repacked."""
-    from sglang.srt.distributed import tensor_model_parallel_all_gather
-
-    weight, place = getattr(layer, "weight", None), getattr(layer, "shard_indices", None)
-    if weight is None or not place or hasattr(layer, "weight_scale") or getattr(layer, _AMX, False):
+def _if_readable(layer: Any, vocab_size: int) -> OutputLayer | None:
+    """Only restored rows need the target's head."""
+    try:
+        return None if layer is None else _on_this_rank(layer, vocab_size)
+    except RdkError as error:
+        logger.warning("RDK restores no rows: %s", error)
         return None
-    start, end = place.org_vocab_start_index, place.org_vocab_end_index  # SGLang pads past them
-    shard = Shard(start, layer.org_vocab_size, tensor_model_parallel_all_gather)
-    output = OutputLayer(weight.data[: end - start], vocab_size)
-    return replace(output, shard=shard) if layer.tp_size > 1 else output
+
+
+def _on_this_rank(layer: Any, vocab_size: int) -> OutputLayer:
+    from sglang.srt.distributed import tensor_model_parallel_all_gather
+    from sglang.srt.runtime_context import get_parallel
+
+    if getattr(layer, "use_intel_amx_backend", False):
+        raise RdkError("RDK cannot read a head that SGLang has repacked for Intel's AMX")
+    rows, ranks = rows_of(layer), get_parallel().tp_size
+    total = getattr(layer, "org_vocab_size", len(rows))  # SGLang pads past it
+    if getattr(layer, "tp_size", 1) > 1:
+        start, end = (
+            layer.shard_indices.org_vocab_start_index,
+            layer.shard_indices.org_vocab_end_index,
+        )
+        rows = rows[: end - start]
+    else:  # every rank holds it whole, but they must draft, and refit, as one
+        each = math.ceil(total / ranks)
+        start = each * get_parallel().tp_rank
+        rows = rows[start : min(start + each, total)]
+    shard = Shard(start, total, tensor_model_parallel_all_gather)
+    return OutputLayer(rows, vocab_size, shard=shard if ranks > 1 else None)

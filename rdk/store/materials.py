@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.heads.boosted.numbers import Additions, Numbers
-from rdk.heads.head import Head
+from rdk.heads.head import BuiltIn, Head
 from rdk.heads.remapped import in_target_ids
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.maps.checks import load_map
 from rdk.maps.probs import probabilities
 from rdk.output_layer import OutputLayer
+from rdk.quantised import Quantised
 from rdk.stats.covariance import Covariances, token_covariances
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import MAPS, Bundle
@@ -111,8 +112,8 @@ class Materials:
             raise RdkError(f"{path} is damaged: its restored rows are missing")
         if output.target is None:
             raise RdkError(
-                "restored rows need the weights of the target's head, unquantised: give them, or "
-                "choose the context head"
+                "restored rows need the weights of the target's head: give them, or choose the "
+                "context head"
             )
         stored.fingerprint.check(output.target, f"the restored rows in {path}")
         layer = RestoredLayer.joining(output, output.target, stored.bridge, numbers.offset)
@@ -138,9 +139,11 @@ def make_head(
             "a token map cannot go on this EAGLE-3 head: its rows were trained for the tokens of "
             "its own d2t. Use a head that takes no map"
         )
+    if isinstance(output.weight, Quantised) and not issubclass(kind, BuiltIn):
+        raise RdkError("a head of your own is given a plain tensor, and this head is quantised")
     output = output if kind.takes_any_layer else output.whole()
     bundle = shelf.bundle if shelf else None
     known: dict[str, Any] = dict(_output=output, _shelf=shelf, _sampled=sampled)
-    head = kind.make(Materials(output.weight, bundle, token_map, probs, **known))
+    head = kind.make(Materials(cast(Tensor, output.weight), bundle, token_map, probs, **known))
     head.shaping = output.transform  # a user's head may have been made from the bare weight
     return in_target_ids(head, output)

@@ -23,6 +23,7 @@ from rdk.store.manifest import (
     read_json,
     write_json,
 )
+from rdk.store.weight_file import as_tensors, from_tensors
 from rdk.tensor_files import load_tensors, save_tensors
 
 _HEAD, _PARTS = "head.safetensors", "part-*.safetensors"
@@ -78,8 +79,8 @@ class RecordWriter:
         else:
             # The engine's weights may exist nowhere else in this form, and fitting needs them.
             rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
-            rows |= {} if output.target is None else {"target": output.target.weight}
-            save_tensors({"weight": output.weight, **rows}, folder / _HEAD)
+            rows |= {} if output.target is None else as_tensors(output.target.weight, "target")
+            save_tensors(as_tensors(output.weight, "weight") | rows, folder / _HEAD)
             write_json(self._about, folder / RECORD)
         return (folder / RECORD).stat()
 
@@ -105,8 +106,8 @@ def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
     if not (folder / RECORD).is_file():
         raise RdkError(f"{folder} is not a record: it has no {RECORD}")
     about, head = read_json(folder / RECORD, RecordManifest), load_tensors(folder / _HEAD)
-    if "weight" not in head:
+    if (weight := from_tensors(head, "weight")) is None:
         raise RdkError(f"{folder / _HEAD} is damaged: it has no weight")
-    output = OutputLayer(head["weight"], about.vocab_size, head.get("token_ids"), about.shaping)
-    target = OutputLayer.of(head["target"]) if "target" in head else None
-    return about, replace(output, target=target)
+    output = OutputLayer(weight, about.vocab_size, head.get("token_ids"), about.shaping)
+    target = from_tensors(head, "target")
+    return about, replace(output, target=None if target is None else OutputLayer.of(target))

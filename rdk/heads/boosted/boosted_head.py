@@ -59,6 +59,10 @@ class BoostedHead(SketchHead):
         logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
         return logits, ids
 
+    def top_logits(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        logits, ids = super().top_logits(hidden, k)
+        return logits / self._numbers[0], ids
+
     def _in_turn(self, logits: Tensor, ids: Tensor, context: Context) -> tuple[Tensor, Tensor]:
         """A block is scored at once, but each step's matches depend on the tokens before it."""
         shape = len(context.slots), context.rows_each(len(logits)), -1

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rdk.kernels.choice import times
 from rdk.kernels.operands import Restored
 from rdk.linear import linear
 from rdk.output_layer import CHUNK, OutputLayer
@@ -70,6 +71,6 @@ class RestoredLayer(OutputLayer):
     def logits(self, hidden: Tensor) -> Tensor:
         bridge, borrowed = self._on_device
         lifted = linear(hidden.float(), bridge.float())
-        theirs = linear(lifted[:, :-1].to(self.target.dtype), self.target.weight).float()
+        theirs = times(lifted[:, :-1].to(self.target.dtype), self.target.weight).float()
         theirs = theirs[:, borrowed] + lifted[:, -1:] + self.offset
         return torch.cat([super().logits(hidden), self.transform(theirs)], 1)

@@ -37,8 +37,9 @@ class SketchHead(BuiltIn):
 
     @property
     def bytes_per_step(self) -> int:
-        bridge = self.step.operands.lifted * self.output.row_bytes
-        return self.setting.bytes(len(self.output), self.dim) + bridge
+        bridge = self.step.operands.lifted * 2 * self.dim
+        saved = self.setting.candidates * (2 * self.dim - self.output.row_bytes)  # if quantised
+        return self.setting.bytes(len(self.output), self.dim) + bridge - saved
 
     def step_for(self, output: OutputLayer, fitted: FittedSketch) -> reference.Step:
         """It scores this rank's rows, and never talks to another rank."""
