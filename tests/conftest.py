@@ -15,6 +15,7 @@ if not torch.cuda.is_available():
 import rdk
 from rdk.corpus.builtin import builtin_prompts
 from rdk.models.source import ModelSource
+from tests.support import dflash
 from tests.support import tiny as models
 
 
@@ -60,6 +61,11 @@ def bundles(tiny):
         if kind == "looping":  # a weak EAGLE-3, wider than its target, which repeats itself
             target = models.make_lm(root / "target", num_hidden_layers=7, loop=models.LOOP)
             return target, models.make_eagle3(root / "draft", target, dim=192, noise=0.06)
+        if kind == "dflash":
+            return dflash.make_dflash_target(root / "target"), dflash.make_dflash(root / "draft")
+        if kind == "dflash-looping":  # in speculators' layout, with rows for only some tokens
+            target = dflash.make_dflash_target(root / "target", loop=models.LOOP)
+            return target, dflash.make_speculators_dflash(root / "draft", target)
         target = models.make_lm(root / "target", family=kind)
         as_published = {
             "qwen2": dict(final_logit_softcapping=8.0),
@@ -74,7 +80,9 @@ def bundles(tiny):
         root = tiny.root / f"{kind}{'-leaning' * leaning}"
         target, draft = make_pair(kind, root)
         target = models.lean_on_context(target, root / "leaning") if leaning else target
-        data = models.write_loops(target, root / "loops.jsonl") if kind == "looping" else tiny.data
+        # A block follows no token but its first, so only the target's own text is drafted well.
+        own = kind == "looping" or kind.startswith("dflash")
+        data = models.write_loops(target, root / "loops.jsonl") if own else tiny.data
         return rdk.build(target, root / "bundle", draft=draft, data=data, device="cpu")
 
     return build

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rdk.decode.block import BlockProposer
 from rdk.decode.propose import TreeProposer
 from rdk.decode.verify import Replay, Target
-from rdk.drafters.drafter import Drafter
+from rdk.drafters.drafter import BlockDrafter, Drafter, StepDrafter
 from rdk.drafters.kinds import SMALL, TreeShape, kind_named
 from rdk.drafters.pair import Pair, load_pair
 from rdk.drafters.small import SmallDrafter
@@ -50,7 +51,8 @@ class Decoder:
     ) -> "Decoder":
         """The models that the bundle names, checked against it."""
         about, models = bundle.about, bundle.about.models
-        shape = TreeShape.parse(tree or about.serving.tree, models.algorithm or SMALL)
+        tree = tree or about.serving.tree
+        shape = TreeShape.parse(tree, models.algorithm or SMALL)
         if kind_named(models.algorithm).where is None:
             raise RdkError("only an engine can run an MTP layer: use `rdk bench --ablate`")
         source = ModelSource(models.target, trust_remote_code)
@@ -65,6 +67,8 @@ class Decoder:
             message = f"{models.draft} has changed since {bundle.path} was built: build it again"
             warnings.warn(message, RdkWarning, stacklevel=3)
         drafter = pair.drafter or SmallDrafter(None, pair.target)
+        if isinstance(drafter, BlockDrafter):
+            shape = drafter.shape = shape if tree else drafter.shape
         return Decoder(pair, drafter, shape, sampling or Sampling())
 
     @property
@@ -81,7 +85,7 @@ class Decoder:
         """The target's first token, and then a step for each cycle, up to `tokens` in all."""
         self.check_room(len(prompt), tokens)
         generator = torch.Generator().manual_seed(seed)
-        proposer = TreeProposer(self.drafter, head, self.shape, self.sampling, generator)
+        proposer = self._proposer(head, generator)
         verifier = known or Target(self.target, self.sampling, generator)
         prompt = prompt.to(self.target.device)
         verified, unread = verifier.start(prompt), prompt.tolist()
@@ -94,6 +98,12 @@ class Decoder:
                 return
             draft = proposer.propose(prompt.new_tensor(unread + new), verified.features)
             verified, unread = verifier.verify(draft), []
+
+    def _proposer(self, head: Head, generator: torch.Generator) -> BlockProposer | TreeProposer:
+        if isinstance(self.drafter, BlockDrafter):
+            return BlockProposer(self.drafter, head, self.sampling, generator)
+        assert isinstance(self.drafter, StepDrafter)
+        return TreeProposer(self.drafter, head, self.shape, self.sampling, generator)
 
     def room(self, *, verifying: bool = True) -> int:
         """The most tokens that a prompt and its answer can have."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rdk.decode.kv_cache import KVCache
 from rdk.decode.tree import Tree, build_tree
-from rdk.drafters.drafter import Drafter
+from rdk.drafters.drafter import StepDrafter
 from rdk.drafters.kinds import TreeShape
 from rdk.heads.head import Head
 from rdk.kernels.context import WINDOW, Context
@@ -27,7 +27,7 @@ class TreeProposer:
 
     def __init__(
         self,
-        drafter: Drafter,
+        drafter: StepDrafter,
         head: Head,
         shape: TreeShape,
         sampling: Sampling,

@@ -56,5 +56,18 @@ def build_tree(
     )
 
 
+def build_chain(roots: Tensor, lengths: Tensor, tokens: Tensor) -> Tree:
+    """[B, S] tokens in a row under `roots` [B], which follow `lengths` tokens."""
+    tokens = torch.cat([roots[:, None], tokens], 1)
+    nodes = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+    return Tree(
+        tokens=tokens,
+        positions=lengths[:, None] + nodes,
+        mask=nodes[:, :, None] >= nodes[:, None],
+        next_token=(nodes + 1).where(nodes < tokens.shape[1] - 1, -1),
+        next_sibling=torch.full_like(tokens, -1),
+    )
+
+
 def _first(flags: Tensor) -> Tensor:
     return flags.int().argmax(-1).where(flags.any(-1), -1)

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rdk.drafters.kinds import TreeShape
+from rdk.errors import RdkError
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.source import ModelSource
@@ -41,8 +43,33 @@ class Drafter(ABC):
         At any depth, state t predicts token t + 1. A depth that cannot reach t yet holds NaN.
         """
 
+
+class StepDrafter(Drafter):
+    """Drafts one token deeper with each pass, so that its drafts can branch."""
+
     @abstractmethod
     def step(
         self, ids: Tensor, previous: Tensor, positions: Tensor, mask: Tensor, cache: Any
     ) -> States:
         """[B, T] tokens and the features before them, the target's or its own, to its states."""
+
+
+class BlockDrafter(Drafter):
+    """Drafts a whole chain in one pass."""
+
+    shape: TreeShape  # at first, the one that it was trained for. Every state depends on it
+
+    @abstractmethod
+    def remember(self, features: Tensor, cache: Any) -> None:
+        """Add the target's [T, f] features, at the text's next T tokens, to the cache."""
+
+    @abstractmethod
+    def blocks(self, anchors: Tensor, starts: Tensor, cache: Any) -> Tensor:
+        """[B] tokens at [B] places in the cache's text, to the [B, steps, d] states after each."""
+
+
+def only_an_engine_runs(name: str, what: str) -> RdkError:
+    return RdkError(
+        f"{name} is {what}. Only an engine can run it: build with `--engine` and measure with "
+        "`rdk bench`, or serve it with the `auto` head"
+    )

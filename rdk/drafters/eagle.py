@@ -7,20 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModel, DynamicCache
+from transformers import DynamicCache
 
-from rdk.drafters.drafter import DEPTHS, Drafter
+from rdk.drafters.drafter import DEPTHS, StepDrafter
+from rdk.drafters.layers import check_made_for, decoder_stack, fill
 from rdk.drafters.small import SmallDrafter
-from rdk.errors import RdkError
-from rdk.linear import use_in
 from rdk.logit_transform import LogitTransform
 from rdk.models.attention import without_cudnn
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.source import ModelSource
 from rdk.output_layer import OutputLayer
-
-FAMILIES = ("llama", "qwen2", "qwen3")
 
 
 class EagleNetwork(nn.Module):
@@ -45,18 +42,14 @@ class EagleNetwork(nn.Module):
         return States(hidden, hidden)
 
 
-class EagleDrafter(Drafter):
+class EagleDrafter(StepDrafter):
     """Borrows the target's embedding, as SGLang does, whatever the checkpoint holds."""
 
     def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
         self.embed = target.model.get_input_embeddings()
         network, output = self.assemble(checkpoint, target)
-        _fill(network, checkpoint.tensors, checkpoint.name)
-        # Parameters only: rounding the rotary frequencies would shift every position.
-        for parameter in network.to(target.device).parameters():
-            parameter.data = parameter.data.to(target.model.dtype)
-        use_in(network)
-        self.body = network.eval().requires_grad_(False)
+        fill(network, checkpoint, target)
+        self.body = network
         # SGLang takes the cap from the draft's own config, and scales no EAGLE logits.
         cap = checkpoint.config.get("final_logit_softcapping") or None
         self.output = replace(output, transform=LogitTransform(cap=cap))
@@ -113,44 +106,3 @@ def unroll(network: nn.Module, embedded: Tensor, features: Tensor, depths: int) 
         hidden.append(states.hidden)
         features = states.features
     return torch.stack(hidden)
-
-
-def decoder_stack(config: Mapping[str, Any]) -> Any:
-    """The family's own transformers model, reduced to its layers and rotary embedding."""
-    family = config.get("model_type")
-    if family not in FAMILIES:
-        raise RdkError(f"EAGLE layers must be one of {', '.join(FAMILIES)}, not {family}")
-    # Published configs keep the target's per-layer settings beside a single layer.
-    bare = {"vocab_size": 1, "layer_types": None, "use_sliding_window": False}
-    bare |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
-    settings = AutoConfig.for_model(**{**config, **bare})
-    body = AutoModel.from_config(settings, attn_implementation="sdpa", dtype=torch.float32)
-    body.embed_tokens = None
-    body.norm = nn.Identity()
-    return body
-
-
-def _fill(network: nn.Module, tensors: Mapping[str, Tensor], name: str) -> None:
-    """Load a checkpoint's tensors. Published ones differ in which biases they have."""
-    for path, module in network.named_modules():
-        if isinstance(module, nn.Linear):
-            has_bias = f"{path.removeprefix('body.')}.bias" in tensors
-            bias = nn.Parameter(torch.empty(module.out_features)) if has_bias else None
-            module.register_parameter("bias", bias)
-    for path, parameter in network.named_parameters():
-        key = path.removeprefix("body.")
-        if key not in tensors:
-            raise RdkError(f"the EAGLE checkpoint {name} lacks {key}")
-        if tensors[key].shape != parameter.shape:
-            raise RdkError(
-                f"{key} in {name} has shape {list(tensors[key].shape)}, "
-                f"but its config.json implies {list(parameter.shape)}"
-            )
-        parameter.data.copy_(tensors[key])
-
-
-def check_made_for(name: str, config: Mapping[str, Any], target: ModelSource, *keys: str) -> None:
-    for key in keys:
-        theirs, wanted = config.get(key), getattr(target.config.get_text_config(), key)
-        if theirs != wanted:
-            raise RdkError(f"{name} is not for {target.name}: its {key} is {theirs}, not {wanted}")

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rdk.drafters.eagle import EagleDrafter, check_made_for, decoder_stack
+from rdk.drafters.eagle import EagleDrafter
+from rdk.drafters.layers import check_made_for, decoder_stack, head_of
 from rdk.errors import RdkError
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.source import ModelSource
-from rdk.output_layer import OutputLayer, row_ids
+from rdk.output_layer import OutputLayer
 
 
 class Eagle3Network(nn.Module):
@@ -52,15 +53,12 @@ class Eagle3Drafter(EagleDrafter):
         self.taps = taps = sorted({i + 1 for i in after} if after else {2, layers // 2, layers - 3})
         if len(taps) != (len(after) if after else 3) or not 0 <= taps[0] <= taps[-1] < layers:
             raise RdkError(f"{name} reads inner layers that {target.name}, with {layers}, lacks")
-        own, size = tensors.get("lm_head.weight"), target.config.vocab_size
-        theirs = target.output_layer(bias=own is None)
-        weight = theirs.weight if own is None else own.to(target.device, target.model.dtype)
-        ids = row_ids(tensors.get("d2t"), len(weight), size, name)
-        if config["hidden_size"] != theirs.dim:  # then it cannot borrow the target's embedding
-            if own is None or "embed_tokens.weight" not in tensors:
+        output = head_of(checkpoint, target)
+        if config["hidden_size"] != target.config.hidden_size:  # then it can borrow nothing
+            if not {"lm_head.weight", "embed_tokens.weight"} <= tensors.keys():
                 raise RdkError(f"{name} has a width of its own, but no embedding or no head")
-            self.embed = nn.Embedding.from_pretrained(tensors["embed_tokens.weight"].to(weight))
-        output = OutputLayer(weight, size, ids, target=None if ids is None else theirs)
+            own = tensors["embed_tokens.weight"].to(output.device, output.dtype)
+            self.embed = nn.Embedding.from_pretrained(own)
         return Eagle3Network(config, len(taps)), output
 
     @staticmethod
@@ -79,7 +77,6 @@ class Eagle3Drafter(EagleDrafter):
 
 
 def _config(checkpoint: Checkpoint) -> dict[str, Any]:
-    """speculators nests the layer's settings."""
-    config = {**checkpoint.config, **checkpoint.config.get("transformer_layer_config", {})}
+    config = checkpoint.settings
     width = config.get("target_hidden_size") or config.get("hidden_size")
     return config | {"target_hidden_size": width}

@@ -12,16 +12,18 @@ class Kind(NamedTuple):
     where: str | None  # its subclass of `Drafter`; None if only an engine can run it
     shape: tuple[int, int, int]  # the usual steps, top-k and tokens
     own_rows: bool = False  # whether its head was trained for its own choice of tokens
+    is_block: bool = False  # whether one pass drafts a whole chain
 
 
 # Under the names that bundles store. A checkpoint is of the first kind that recognises it.
 KINDS = {
+    "DFLASH": Kind("dflash:DFlashDrafter", (15, 1, 16), is_block=True),
     "EAGLE3": Kind("eagle3:Eagle3Drafter", (5, 8, 64), own_rows=True),
     "EAGLE": Kind("eagle:EagleDrafter", (5, 8, 64)),
     "STANDALONE": Kind("small:SmallDrafter", (3, 1, 4)),
     "NEXTN": Kind(None, (3, 1, 4)),  # a model's own multi-token-prediction (MTP) layer
 }
-SMALL, MTP = "STANDALONE", "NEXTN"
+SMALL, MTP, DFLASH = "STANDALONE", "NEXTN", "DFLASH"
 
 
 def kind_named(name: str | None) -> Kind:
@@ -66,7 +68,10 @@ class TreeShape:
             return TreeShape.usual_for(algorithm)
         if not (numbers := re.fullmatch(r"[/, ]+".join([r"(\d{1,18})"] * 3), str(shape).strip())):
             raise RdkError(f"a draft's shape is STEPS/TOPK/TOKENS, such as 5/8/64, not {shape!r}")
-        return TreeShape(*map(int, numbers.groups()))
+        parsed = TreeShape(*map(int, numbers.groups()))
+        if parsed.topk > 1 and algorithm in KINDS and KINDS[algorithm].is_block:
+            raise RdkError(f"{algorithm} drafts a chain, such as 7/1/8, and not the tree {parsed}")
+        return parsed
 
     def server_args(self) -> list[str]:
         values = {"num-steps": self.steps, "eagle-topk": self.topk, "num-draft-tokens": self.tokens}

@@ -2,19 +2,25 @@
 
 import hashlib
 import pkgutil
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
-from rdk.drafters.drafter import Drafter
-from rdk.drafters.kinds import KINDS
+from rdk.drafters.drafter import BlockDrafter, Drafter, only_an_engine_runs
+from rdk.drafters.kinds import KINDS, MTP
 from rdk.errors import RdkError
 from rdk.models.causal import CausalLM
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
+from rdk.store.manifest import Serving
+
+# Gemma 4's MTP layers come apart from their target, and read its KV cache.
+_ASSISTANT = re.compile(r"Gemma4\w*AssistantForCausalLM")
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,20 @@ class Pair:
     drafter: Drafter | None = None
     kind: str | None = None
 
+    @property
+    def block(self) -> str | None:
+        """The shape of the drafts, if the drafter has one of its own."""
+        return str(self.drafter.shape) if isinstance(self.drafter, BlockDrafter) else None
+
+    @property
+    def serving(self) -> Serving:
+        return replace(self.target.source.serving, tree=self.block)
+
     def digest(self) -> str:
         """Of what decides the models' states: their weights and configs, but not their names."""
-        digest = hashlib.sha256(repr((self.target.taps, self.target.device.type)).encode())
+        digest = hashlib.sha256(
+            repr((self.target.taps, self.target.device.type, self.block)).encode()
+        )
         for model in [self.target.model, *([self.drafter.body] if self.drafter else [])]:
             stack: Any = getattr(model, "body", model)
             config = stack.config.to_dict() | {"_name_or_path": None}
@@ -49,16 +66,21 @@ def load_pair(model: ModelSource, draft: str | None, options: LoadOptions) -> Pa
     if draft is None:
         return Pair(CausalLM(model, options))
     kind, drafter_class = recognise(checkpoint := Checkpoint(draft))
+    if drafter_class is None:
+        raise only_an_engine_runs(draft, f"a {checkpoint.architecture}")
     drafter_class.check(checkpoint, model)
     drafter = drafter_class(checkpoint, target := CausalLM(model, options))
     target.taps = drafter.taps
     return Pair(target, drafter, kind)
 
 
-def recognise(checkpoint: Checkpoint) -> tuple[str, type[Drafter]]:
+def recognise(checkpoint: Checkpoint) -> tuple[str, type[Drafter] | None]:
+    """Its kind, and that kind's class unless only an engine can run it."""
+    if _ASSISTANT.fullmatch(checkpoint.architecture):
+        return MTP, None
     runnable = {name: kind.where for name, kind in KINDS.items() if kind.where}
     for name, where in runnable.items():
         if (drafter_class := pkgutil.resolve_name(f"rdk.drafters.{where}")).recognises(checkpoint):
             return name, drafter_class
-    what = "DFlash drafter" if "dflash_config" in checkpoint.config else checkpoint.architecture
+    what = checkpoint.architecture
     raise RdkError(f"{checkpoint.name} is a {what}, and RDK runs only {', '.join(runnable)}")

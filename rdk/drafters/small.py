@@ -6,14 +6,14 @@ from typing import Any
 import transformers
 from torch import Tensor
 
-from rdk.drafters.drafter import DEPTHS, Drafter
+from rdk.drafters.drafter import DEPTHS, StepDrafter
 from rdk.errors import RdkError
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.source import ModelSource
 
 
-class SmallDrafter(Drafter):
+class SmallDrafter(StepDrafter):
     lm: CausalLM
 
     def __init__(self, checkpoint: Checkpoint | None, target: CausalLM) -> None:
@@ -27,7 +27,7 @@ class SmallDrafter(Drafter):
     def recognises(checkpoint: Checkpoint) -> bool:
         name, config = checkpoint.architecture, checkpoint.config
         loads = hasattr(transformers, name) or "AutoModelForCausalLM" in config.get("auto_map", ())
-        return (loads or not name or name.endswith("ForCausalLM")) and "dflash_config" not in config
+        return loads or not name or name.endswith("ForCausalLM")
 
     @staticmethod
     def check(checkpoint: Checkpoint, target: ModelSource) -> None:

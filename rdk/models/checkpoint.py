@@ -23,6 +23,11 @@ class Checkpoint:
             self.config: dict[str, Any] = dict(json.loads(path.read_bytes()))
         self.architecture: str = next(iter(self.config.get("architectures") or ()), "")
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config, with that of the layers, which speculators nests."""
+        return self.config | (self.config.get("transformer_layer_config") or {})
+
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """From safetensors files, or else from pytorch_model*.bin."""

@@ -117,8 +117,6 @@ def test_drafters_that_do_not_fit_are_refused(bundles, tiny, tmp_path):
 
     refused("tokenizers differ", models.make_lm(tmp_path / "other", tokens=4000))
     refused("its vocab_size is 5000", models.make_eagle(tmp_path / "wide", vocab_size=5000))
-    block = dict(architectures=["DFlashDraftModel"], dflash_config={"block_size": 16})
-    refused("is a DFlash drafter", models.make_eagle(tmp_path / "dflash", **block))
     refused(
         "is a MedusaModel", models.make_eagle(tmp_path / "medusa", architectures=["MedusaModel"])
     )

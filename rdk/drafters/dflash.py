@@ -1,0 +1,111 @@
+"""DFlash (arXiv 2602.06036): a whole block of drafts from one pass over mask tokens."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import DynamicCache
+from transformers.models.qwen3.modeling_qwen3 import Qwen3RMSNorm, apply_rotary_pos_emb
+
+from rdk.drafters.dflash_config import DFlashConfig, Reach, is_dflash
+from rdk.drafters.drafter import DEPTHS, BlockDrafter
+from rdk.drafters.kinds import TreeShape
+from rdk.drafters.layers import check_made_for, decoder_stack, fill, head_of
+from rdk.models.answers import batch_tokens
+from rdk.models.attention import without_cudnn
+from rdk.models.causal import CausalLM
+from rdk.models.checkpoint import Checkpoint
+from rdk.models.source import ModelSource
+
+
+class DFlashNetwork(nn.Module):
+    """Qwen3's layers. The keys and values of the text so far come from the target's features."""
+
+    def __init__(self, config: Mapping[str, Any], features: int, reach: Sequence[Reach]) -> None:
+        super().__init__()
+        self.body, self._reach = decoder_stack({**config, "model_type": "qwen3"}), reach
+        dim, eps = config["hidden_size"], self.body.config.rms_norm_eps
+        self.fc = nn.Linear(features, dim, bias=False)
+        self.hidden_norm, self.norm = Qwen3RMSNorm(dim, eps), Qwen3RMSNorm(dim, eps)
+
+    def remember(self, features: Tensor, cache: Any) -> None:
+        """[T, f]. Every layer reads the same projection, and none has to run."""
+        text = self.hidden_norm(self.fc(features))[None]
+        positions = torch.arange(len(features), device=text.device) + cache.get_seq_length()
+        rotary = self.body.rotary_emb(text, positions[None])
+        for index, layer in enumerate(self.body.layers):
+            attention = layer.self_attn
+            heads = (1, len(features), -1, attention.head_dim)
+            keys = attention.k_norm(attention.k_proj(text).view(heads)).transpose(1, 2)
+            values = attention.v_proj(text).view(heads).transpose(1, 2)
+            cache.update(apply_rotary_pos_emb(keys, keys, *rotary)[1], values, index)
+
+    @without_cudnn
+    def forward(self, embedded: Tensor, starts: Tensor, cache: Any) -> Tensor:
+        """[B, n, d] blocks of one text, at [B] places. Each sees itself and the text before it."""
+        known, size = cache.get_seq_length(), embedded.shape[1]
+        text = torch.arange(known, device=starts.device)
+        start = starts.repeat_interleave(size)
+        positions = start + torch.arange(size, device=starts.device).repeat(len(starts))
+        sees = torch.cat([text < start[:, None], start == start[:, None]], 1)
+        back = positions[:, None] - torch.cat([text, positions])
+        hidden = embedded.flatten(0, 1)[None]
+        rotary = self.body.rotary_emb(hidden, positions[None])
+        masks = {reach: (sees & reach.covers(back))[None, None] for reach in set(self._reach)}
+        for layer, reach in zip(self.body.layers, self._reach, strict=True):
+            hidden = layer(hidden, masks[reach], position_embeddings=rotary, past_key_values=cache)
+        cache.crop(-len(positions))
+        states: Tensor = self.norm(hidden).view_as(embedded)
+        return states
+
+
+class DFlashDrafter(BlockDrafter):
+    def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
+        self._config = config = DFlashConfig.of(checkpoint)
+        self.taps = config.taps(target.config.num_hidden_layers)
+        self.shape = TreeShape(config.steps, 1, config.steps + 1)
+        self._embed = target.model.get_input_embeddings()
+        features = len(self.taps) * target.config.hidden_size
+        self.body = self._network = DFlashNetwork(config.layers, features, config.reach)
+        fill(self.body, checkpoint, target)
+        self.output = replace(head_of(checkpoint, target), transform=config.transform)
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return is_dflash(checkpoint)
+
+    @staticmethod
+    def check(checkpoint: Checkpoint, target: ModelSource) -> None:
+        config = DFlashConfig.of(checkpoint)
+        check_made_for(checkpoint.name, config.layers, target, "hidden_size", "vocab_size")
+
+    def states(
+        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+    ) -> list[Tensor]:
+        return [self._everywhere(*text, depths) for text in zip(sequences, features, strict=True)]
+
+    def remember(self, features: Tensor, cache: Any) -> None:
+        self._network.remember(features, cache)
+
+    def blocks(self, anchors: Tensor, starts: Tensor, cache: Any) -> Tensor:
+        steps = self.shape.steps
+        ids = anchors.new_full((len(anchors), steps + self._config.idle), self._config.mask_id)
+        ids[:, 0] = anchors
+        states: Tensor = self._network(self._embed(ids), starts, cache)[:, -steps:]
+        return states
+
+    def _everywhere(self, ids: Tensor, features: Tensor, depths: int) -> Tensor:
+        """A block from every token of a text but the first, which no engine drafts from."""
+        self.remember(features, cache := DynamicCache())
+        ids, depths = ids.to(features.device), min(depths, self.shape.steps)
+        states = features.new_full((depths, len(ids) + depths, self.output.dim), torch.nan)
+        depth = torch.arange(depths, device=ids.device)
+        # Few at a time, as the mask over them grows with the square of their number.
+        at_once = max(batch_tokens(ids.device) // 4 // self.shape.tokens, 1)
+        for first in range(1, len(ids), at_once):
+            starts = torch.arange(first, min(first + at_once, len(ids)), device=ids.device)
+            drafted = self.blocks(ids[starts], starts, cache)
+            states[depth, starts[:, None] + depth] = drafted[:, :depths]
+        return states[:, : len(ids)]
