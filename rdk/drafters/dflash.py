@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 from transformers.models.qwen3.modeling_qwen3 import Qwen3RMSNorm, apply_rotary_pos_emb
 
-from rdk.drafters.dflash_config import DFlashConfig, Reach, is_dflash
+from rdk.drafters.dflash_config import DFlashConfig, Reach, block_shape, is_dflash
 from rdk.drafters.drafter import DEPTHS, BlockDrafter
-from rdk.drafters.kinds import TreeShape
 from rdk.drafters.layers import check_made_for, decoder_stack, fill, head_of
 from rdk.models.answers import batch_tokens
 from rdk.models.attention import without_cudnn
@@ -65,7 +64,7 @@ class DFlashDrafter(BlockDrafter):
     def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
         self._config = config = DFlashConfig.of(checkpoint)
         self.taps = config.taps(target.config.num_hidden_layers)
-        self.shape = TreeShape(config.steps, 1, config.steps + 1)
+        self.shape = block_shape(checkpoint)
         self._embed = target.model.get_input_embeddings()
         features = len(self.taps) * target.config.hidden_size
         self.body = self._network = DFlashNetwork(config.layers, features, config.reach)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rdk.drafters.drafter import only_an_engine_runs
+from rdk.drafters.kinds import DFLASH, TreeShape
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.models.checkpoint import Checkpoint
@@ -46,13 +47,12 @@ class DFlashConfig:
     layers: dict[str, Any]  # every setting, on one level
     mask_id: int
     idle: int  # 1 if the block's first token, the last one verified, drafts nothing
-    steps: int
     reach: list[Reach]
     transform: LogitTransform
 
     @staticmethod
     def of(checkpoint: Checkpoint) -> "DFlashConfig":
-        config = checkpoint.settings | (checkpoint.config.get("dflash_config") or {})
+        config = _settings(checkpoint)
         if "speculators_model_type" in config:  # as vLLM reads it, for SGLang does not
             config["causal"] = not config.get("sliding_window_non_causal", True)
             inputs = config.get("aux_hidden_state_layer_ids") or ()
@@ -61,11 +61,9 @@ class DFlashConfig:
             raise only_an_engine_runs(checkpoint.name, f"no plain DFlash: it has {unknown}")
         if (mask_id := config.get("mask_token_id")) is None:
             raise RdkError(f"the config.json of {checkpoint.name} gives no mask_token_id")
-        idle = int(not config.get("sample_from_anchor"))
         scale = config.get("output_multiplier") or config.get("logit_scale") or 1
         transform = LogitTransform(scale, config.get("final_logit_softcapping") or None)
-        steps = (config.get("block_size") or 16) - idle
-        return DFlashConfig(config, mask_id, idle, steps, _reach(config), transform)
+        return DFlashConfig(config, mask_id, _idle(config), _reach(config), transform)
 
     def taps(self, depth: int) -> list[int]:
         """It names the layers whose outputs it reads. By default they are evenly spread."""
@@ -79,6 +77,21 @@ def is_dflash(checkpoint: Checkpoint) -> bool:
     """Or a variant that engines serve as one, such as DFlash2. DSpark has a method of its own."""
     names = f"{checkpoint.architecture} {checkpoint.config.get('speculators_model_type')}".lower()
     return ("dflash" in names or "dflash_config" in checkpoint.config) and "dspark" not in names
+
+
+def block_shape(checkpoint: Checkpoint) -> TreeShape:
+    """The chain that it was trained to draft, whatever its variant."""
+    config = _settings(checkpoint)
+    steps = (config.get("block_size") or TreeShape.usual_for(DFLASH).tokens) - _idle(config)
+    return TreeShape(steps, 1, steps + 1)
+
+
+def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    return checkpoint.settings | dict(checkpoint.config.get("dflash_config") or {})
+
+
+def _idle(config: dict[str, Any]) -> int:
+    return int(not config.get("sample_from_anchor"))
 
 
 def _unknown_part(checkpoint: Checkpoint, config: dict[str, Any]) -> str | None:
