@@ -2,6 +2,7 @@ from .commands.bench import ablate as ablate
 from .commands.bench import bench as bench
 from .commands.build import build as build
 from .commands.build_from_engine import build_from_record as build_from_record
+from .commands.build_from_engine import build_in_engine as build_in_engine
 from .commands.build_from_engine import build_in_sglang as build_in_sglang
 from .commands.check import check as check
 from .commands.compare import compare as compare

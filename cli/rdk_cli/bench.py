@@ -9,13 +9,14 @@ from typer import Option
 
 import rdk
 from rdk.printing import printable
-from rdk.serving.engine import launcher_of
+from rdk.serving.engine import LAUNCHERS, Options, launcher_of
 from rdk.sglang.flags import FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
 from rdk_cli.compare import present
 from rdk_cli.console import begin, err, print_json, say, warn
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
 
 
 def _head_flag(flag: Flag) -> Any:
@@ -40,6 +41,9 @@ def command(
             callback=o.a_bundle,
         ),
     ] = None,
+    engine: Annotated[
+        str, Option(metavar="|".join(LAUNCHERS), callback=o.among(list(LAUNCHERS), "engine"))
+    ] = "sglang",
     result_filename: Annotated[Path | None, Option(help="Append each result as JSON.")] = None,
     as_json: o.Json = False,
     report: o.Report = None,
@@ -72,24 +76,26 @@ def command(
     chat_template_kwargs: o.TemplateOptions = None,
     backend: Annotated[str, Option(hidden=True)] = "engine",
 ) -> None:
-    """Time SGLang offline, with the flags of its old bench_offline_throughput.
+    """Time an engine offline, with the flags of SGLang's old bench_offline_throughput.
 
-    Every other flag goes to the server: --model-path, --speculative-algorithm, and so on.
-    With none of the draft head's flags, SGLang drafts with its own full head. With
+    Every other flag goes to the engine: SGLang's --model-path, vLLM's --model, and so on.
+    With none of the draft head's flags, the engine drafts with its own full head. With
     --speculative-token-map and --speculative-weaker-drafter-probs, it is the prior head.
     """
-    given, flags = context.params, list(context.args)
-    for flag in (TOKEN_MAP, *FLAGS.values()):
-        flags += [] if given[flag.keyword] is None else [flag.name, given[flag.keyword]]
-    told = launcher_of().read(flags)
+    given, flags, launcher = context.params, list(context.args), launcher_of(engine)
+    chosen = {field: flag for field, flag in _HEAD_FLAGS.items() if given[flag.keyword] is not None}
+    told = launcher.read(flags)
     if backend != "engine":
         raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")
     if report and not ablate:
         raise rdk.RdkError("--report compares runs, so it needs --ablate")
     if not (ablate or told.model):
-        raise rdk.RdkError("name the target with --model-path")
-    if ablate and told.head_flag:
-        raise rdk.RdkError(f"--ablate chooses each run's head itself: leave out {told.head_flag}")
+        raise rdk.RdkError(f"name the target with {launcher.MODEL_FLAG}")
+    if ablate and (clash := next((flag.name for flag in chosen.values()), told.head_flag)):
+        raise rdk.RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
+    if chosen:
+        options = Options(**{field: given[flag.keyword] for field, flag in chosen.items()})
+        flags += launcher.head_flags(options, flags)
     values: dict[str, Any] = {name: given[name] for name in rdk.Workload.__dataclass_fields__}
     values["extra_request_body"] = _body(extra_request_body)
     values["dataset_path"] = o.corpus([dataset_path] if dataset_path else [], given)
@@ -106,14 +112,14 @@ def command(
             with result_filename.open("a") as file:
                 file.write(json.dumps(result.to_json()) + "\n")
 
-    begin("Starting SGLang")
+    begin(f"Starting {launcher.NAME}")
     if ablate:
-        comparison = rdk.ablate(ablate, flags, workload, on_log=log, on_result=keep)
+        comparison = rdk.ablate(ablate, flags, workload, engine=engine, on_log=log, on_result=keep)
         present(comparison, as_json, report)
         for warning in comparison.warnings:
             warn(warning)
         raise typer.Exit(any(row.error for row in comparison.results))
-    keep(result := rdk.bench(flags, workload, on_log=log))
+    keep(result := rdk.bench(flags, workload, engine=engine, on_log=log))
     if as_json:
         print_json(result.to_json())
     else:

@@ -16,8 +16,8 @@ from rdk_cli.console import showing_progress
 from rdk_cli.show import summarise
 
 _ENGINES = ["transformers", *LAUNCHERS]
-_ASKS = "sglang records while it answers the built-in prompts, or those in --data."
-_engine = partial(Option, rich_help_panel="Fitting from SGLang")
+_ASKS = "An engine records while it answers the built-in prompts, or those in --data."
+_engine = partial(Option, rich_help_panel="Fitting from an engine")
 
 
 def command(
@@ -51,12 +51,12 @@ def command(
     rename: o.Rename = None,
     chat_template_kwargs: o.TemplateOptions = None,
     from_record: Annotated[
-        Path | None, _engine(metavar="DIR", help="Fit on what --speculative-rdk-record gathered.")
+        Path | None, _engine(metavar="DIR", help="Fit on what a server recorded here.")
     ] = None,
     engine: Annotated[
         str, _engine(metavar="|".join(_ENGINES), help=_ASKS, callback=o.among(_ENGINES, "engine"))
     ] = "transformers",
-    server_args: Annotated[str, _engine(metavar="FLAGS", help="More for SGLang, in quotes.")] = "",
+    server_args: Annotated[str, _engine(metavar="FLAGS", help="More for it, in quotes.")] = "",
 ) -> None:
     """Build token maps, weaker-drafter probabilities and, with --draft, the fitted heads.
 
@@ -65,7 +65,7 @@ def command(
     corpus = o.corpus(data, context.params)
     check_tokens(tokens, written=engine in LAUNCHERS or not data)
     if server_args and engine not in LAUNCHERS:
-        raise rdk.RdkError("--server-args needs --engine sglang")
+        raise rdk.RdkError(f"--server-args needs --engine {' or '.join(LAUNCHERS)}")
     if from_record and (draft or data or tokens or dtype or engine in LAUNCHERS):
         raise rdk.RdkError("--from-record takes no --draft, --data, --tokens, --dtype or --engine")
     if from_record and not (from_record / RECORD).is_file():
@@ -81,7 +81,7 @@ def command(
         if from_record:
             bundle = rdk.build_from_record(from_record, out, model=model, **given)
         elif engine in LAUNCHERS:
-            bundle = rdk.build_in_sglang(str(model), out, server_args=flags, **given)
+            bundle = rdk.build_in_engine(str(model), out, engine=engine, server_args=flags, **given)
         else:
             bundle = rdk.build(str(model), out, **given)
     summarise(bundle)

@@ -24,10 +24,11 @@ def bench(
     server_args: Sequence[str],
     workload: Workload | None = None,
     *,
+    engine: str = "sglang",
     on_log: Callable[[str], None] = lambda line: None,
 ) -> Benchmark:
-    """Start SGLang with these command-line flags, and time it on the workload."""
-    return Bench(launcher_of(), server_args, workload or Workload()).run(server_args, on_log)
+    """Start the engine with these command-line flags, and time it on the workload."""
+    return Bench(launcher_of(engine), server_args, workload or Workload()).run(server_args, on_log)
 
 
 def ablate(
@@ -35,6 +36,7 @@ def ablate(
     server_args: Sequence[str] = (),
     workload: Workload | None = None,
     *,
+    engine: str = "sglang",
     on_log: Callable[[str], None] = lambda line: None,
     on_result: Callable[[Benchmark], None] = lambda result: None,
 ) -> Comparison:
@@ -42,7 +44,7 @@ def ablate(
 
     The models and the draft's shape are the bundle's, unless `server_args` names them.
     """
-    opened, launcher = open_bundle(bundle), launcher_of()
+    opened, launcher = open_bundle(bundle), launcher_of(engine)
     if clash := launcher.read(server_args).head_flag:
         raise RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
     flags = [*launcher.model_flags(opened.about.models, opened.about.serving), *server_args]

@@ -60,7 +60,7 @@ def build(
                 raise RdkError(f"the models overflowed in {options.dtype}: try another --dtype")
             about = Manifest(
                 models=Models(source.name, draft, pair.kind),
-                serving=source.serving,
+                serving=pair.serving,
                 data=Text.of(reader, float(whole.counts.sum())),
                 settings=Settings(size, tokens, str(options.device), options.dtype_name),
                 draft_marks=marks_of(draft) if draft else {},

@@ -57,10 +57,11 @@ def build_from_record(
     return open_bundle(out)
 
 
-def build_in_sglang(
+def build_in_engine(
     model: StrPath,
     out: StrPath,
     *,
+    engine: str = "sglang",
     draft: StrPath | None = None,
     data: Data = (),
     tokens: int | None = None,
@@ -71,13 +72,13 @@ def build_in_sglang(
     server_args: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Bundle:
-    """Record while SGLang answers the built-in prompts, or those in `data`, and fit on that.
+    """Record while the engine answers the built-in prompts, or those in `data`, and fit on that.
 
     With no `draft`, the model's own MTP layer drafts. `server_args` come last, and so prevail.
     """
     source = ModelSource(model, trust_remote_code)
     place = choose_device(device)
-    launcher = launcher_of("sglang")
+    launcher = launcher_of(engine)
     check_tokens(tokens, written=True)
     reader, size = Reader(as_corpus(data), by_line=True), map_size(size, source.vocabulary)
     requests, length = _requests(source, reader, tokens or default_tokens(place))
@@ -100,6 +101,9 @@ def build_in_sglang(
         _fit(work.staging, recorded, source, text, size, device, progress)
     reader.report()
     return open_bundle(out)
+
+
+build_in_sglang = build_in_engine
 
 
 def _requests(source: ModelSource, reader: Reader, tokens: int) -> tuple[Batch, int]:
@@ -149,7 +153,7 @@ def _fit(
         models=Models(source.name, draft, models.algorithm),
         serving=record.about.serving,
         data=text,
-        settings=Settings(size, engine="sglang"),
+        settings=Settings(size, engine=record.about.serving.engine or "sglang"),
         draft_marks=record.about.draft_marks,
         vocabulary=source.vocabulary,
     )

@@ -40,7 +40,7 @@ class Bench:
 
     def __init__(self, launcher: Launcher, flags: Sequence[str], workload: Workload) -> None:
         if (told := launcher.read(flags)).tokenizer is None or told.model is None:
-            raise RdkError("name the target with --model-path")
+            raise RdkError(f"name the target with {launcher.MODEL_FLAG}")
         tokenizer = ModelSource(told.tokenizer, told.trust_remote_code).tokenizer
         self._launcher, self._workload = launcher, workload
         self.requests, self.source = make_requests(workload, Encoder(tokenizer, len(tokenizer)))

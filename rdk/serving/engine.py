@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
     from rdk.kernels.context import Context
     from rdk.output_layer import OutputLayer
 
-LAUNCHERS = {"sglang": "rdk.sglang.launcher"}
+LAUNCHERS = {"sglang": "rdk.sglang.launcher", "vllm": "rdk.vllm.launcher"}
 AUTO = "auto"  # in the place of a bundle
 
 Batch = list[tuple[list[int], dict[str, Any]]]  # each request's ids and sampling parameters
@@ -146,6 +146,7 @@ class Launcher(Protocol):
     """A module. It imports neither torch nor its engine."""
 
     NAME: str
+    MODEL_FLAG: str
     JOB: str  # the module that runs the engine for `process.run_job`
 
     def read(self, flags: Sequence[str]) -> Told: ...

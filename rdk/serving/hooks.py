@@ -3,7 +3,8 @@
 import functools
 import logging
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rdk.errors import RdkError
@@ -22,7 +23,7 @@ def around(owner: Any, name: str, hook: Callable[..., Any], *, static: bool = Fa
     setattr(owner, name, staticmethod(wrapper) if static else wrapper)
 
 
-def after(owner: Any, name: str, hook: Callable[..., None]) -> None:
+def after(owner: Any, name: str, hook: Callable[..., object]) -> None:
     """Have `hook(result, ...)` called when `owner.name` returns."""
 
     def both(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -31,6 +32,17 @@ def after(owner: Any, name: str, hook: Callable[..., None]) -> None:
         return result
 
     around(owner, name, both)
+
+
+@contextmanager
+def hooked(owner: Any, name: str, hook: Callable[..., Any]) -> Iterator[None]:
+    """`around`, for a while."""
+    original = getattr(owner, name)
+    around(owner, name, hook)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 def check_points(engine: str, version: str, tested: Sequence[str], points: Iterable[str]) -> None:

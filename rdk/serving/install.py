@@ -29,14 +29,20 @@ def installed(options: Options, engine: Engine, size_cache: Callable[[], None]) 
         logger.info("RDK sets aside %.0f MB to hold and refit its head", (held + passing) / 1e6)
     size_cache()
     spare.clear()
+    before = _allocated(engine.device)
     probe = _install(options, engine)
     # Some engines size the cache once more, after the graphs.
-    spare.append(torch.empty(passing, dtype=torch.uint8, device=engine.device))
+    still_to_come = max(held - (_allocated(engine.device) - before), 0) + passing
+    spare.append(torch.empty(still_to_come, dtype=torch.uint8, device=engine.device))
     yield
     spare.clear()
     if options.learns and engine.device.type == "cuda":
         torch.cuda.empty_cache()  # a refit has a stream of its own, which cannot reuse that block
     probe()
+
+
+def _allocated(device: torch.device) -> int:
+    return torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
 
 
 def _install(options: Options, engine: Engine) -> Callable[[], None]:

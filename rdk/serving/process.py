@@ -23,6 +23,10 @@ from rdk.errors import RdkError
 from rdk.serving.engine import Answer, Batch, Launcher
 
 _BATCH_DONE = "RDK: batch done"
+# An engine may put the process, the level, the time and the file before each line of a traceback.
+_CAUSE = re.compile(
+    r"(\(\S+ pid=\d+\) )*(ERROR [^]]*\] )?(?P<cause>([\w.]*(Error|Exception)\b|\w+: error: ).*)"
+)
 
 # Answers a batch. With the answers, how many cycles had each accept length.
 Generate = Callable[[Batch], tuple[list[Answer], dict[int, int]]]
@@ -94,8 +98,8 @@ def _watch(
                     done += 1
                     continue
                 on_log(line)
-                if re.match(r"[\w.]*(Error|Exception)\b|\w+: error: ", line):
-                    causes.append(line)
+                if (cause := _CAUSE.match(line)) and "root cause above" not in line:
+                    causes.append(cause["cause"])
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)

@@ -12,7 +12,7 @@ from rdk.sglang.flags import FLAGS, TOKEN_MAP
 from rdk.store.bundle import MAPS, Bundle
 from rdk.store.manifest import Models, Serving
 
-NAME, JOB = "SGLang", "rdk.sglang.job"
+NAME, JOB, MODEL_FLAG = "SGLang", "rdk.sglang.job", "--model-path"
 
 _HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
 _RENAMED = {
@@ -66,7 +66,10 @@ def model_flags(models: Models, serving: Serving) -> list[str]:
     flags += ["--speculative-algorithm", models.algorithm]  # its names for the kinds are ours
     if (models.algorithm, models.draft) != (MTP, models.target):
         flags += ["--speculative-draft-model-path", models.draft]
-    return flags + TreeShape.parse(serving.tree, models.algorithm).server_args()
+    shape = TreeShape.parse(serving.tree, models.algorithm)
+    if models.algorithm == "DFLASH":  # its block is one step to SGLang
+        return [*flags, "--speculative-num-draft-tokens", str(shape.tokens)]
+    return flags + shape.server_args()
 
 
 def device_flags(kind: str, index: int | None, dtype: str | None) -> list[str]:
@@ -75,9 +78,9 @@ def device_flags(kind: str, index: int | None, dtype: str | None) -> list[str]:
 
 
 def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
-    # Stock SGLang mishandles a map for a standalone drafter, and under tensor parallelism.
+    # Stock SGLang mishandles or ignores a map for other drafters, and under tensor parallelism.
     known = _known(flags)
-    stock = known.speculative_algorithm in ("EAGLE", MTP) and known.tp_size in (None, "1")
+    stock = known.speculative_algorithm == "EAGLE" and known.tp_size in (None, "1")
     if options.head == "pruned" and not stock:
         options = replace(options, method="pruned")
     given = {flag.name: getattr(options, field) for field, flag in _HEAD_FLAGS.items()}

@@ -42,6 +42,7 @@ class Serving(Struct):
     tree: Annotated[str, Meta(pattern=r"^\d+/\d+/\d+$")] | None = None  # if one was recorded
     dtype: str | None = None  # the target's own
     trust_remote_code: bool = False
+    engine: str | UnsetType = UNSET  # the one that recorded, unless that was SGLang
 
 
 class Text(Struct):

@@ -1,0 +1,1 @@
+"""RDK's heads in vLLM. Only this folder imports vLLM."""

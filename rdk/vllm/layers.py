@@ -1,0 +1,69 @@
+"""vLLM's `lm_head` modules, as RDK's output layers."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm.distributed import get_tp_group, tensor_model_parallel_all_gather
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+
+from rdk.errors import RdkError
+from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.serving.hooks import hooked
+from rdk.serving.kept_rows import keep_rows, rows_of
+
+logger = logging.getLogger(__name__)
+
+
+def keeping_quantised() -> AbstractContextManager[None]:
+    """While the models are made."""
+
+    def made(original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
+        original(layer, *args, **kwargs)
+        if (config := layer.quant_config) is not None:
+            stated = getattr(config, "config", None) or vars(config)
+            stated = stated | {"quant_method": config.get_name()}
+            keep_rows(layer, torch.get_default_dtype(), stated)
+
+    return hooked(ParallelLMHead, "__init__", made)
+
+
+def output_layer(layer: Any, size: int, d2t: Tensor | None, vocab_size: int) -> OutputLayer:
+    """Of a drafter's `layer`, of which its logits use the first `size` rows."""
+    size = min(size, layer.org_vocab_size, vocab_size)
+    if d2t is None:  # a drafter may know fewer tokens than the head that it shares
+        d2t = torch.zeros(size, dtype=torch.long)
+    ids = row_ids(d2t, size, vocab_size, "the draft")
+    return replace(_on_this_rank(layer, size), vocab_size=vocab_size, token_ids=ids)
+
+
+def targets_layer(target: Any, vocab_size: int) -> OutputLayer | None:
+    """Only restored rows need it."""
+    language = target.get_language_model() if hasattr(target, "get_language_model") else target
+    layer = getattr(language, "lm_head", None) or getattr(target, "lm_head", None)
+    try:
+        return _on_this_rank(getattr(layer, "base_layer", layer), vocab_size)  # under any LoRA
+    except RdkError as error:
+        logger.warning("RDK restores no rows: %s", error)
+        return None
+
+
+def _on_this_rank(layer: Any, size: int) -> OutputLayer:
+    if not hasattr(layer, "shard_indices"):
+        raise RdkError(f"RDK cannot read a head that is a {type(layer).__name__}")
+    rows, ranks = rows_of(layer), get_tp_group()
+    if layer.tp_size > 1:
+        place = layer.shard_indices  # vLLM pads past it
+        start = place.org_vocab_start_index
+        rows = rows[: min(place.org_vocab_end_index, size) - start]
+    else:  # every rank holds it whole, but they must draft, and refit, as one
+        each = math.ceil(size / ranks.world_size)
+        start = each * ranks.rank_in_group
+        rows = rows[start : min(start + each, size)]
+    shard = Shard(start, size, tensor_model_parallel_all_gather)
+    return OutputLayer(rows, size, shard=shard if ranks.world_size > 1 else None)
