@@ -62,9 +62,10 @@ def packed(weight: Tensor, name: str) -> Packed:
     layer.quantization_scheme = QuantizationScheme(targets=["lm_head"], weights=args)
     compress_module(layer, layout)
     tensors = {key: tensor.contiguous() for key, tensor in layer.state_dict().items()}
-    decompress_module(layer)
-    if args.block_structure:  # there it takes the blocks' size from the shapes, which may not tell
+    if args.block_structure:  # `decompress_module` would guess the blocks' size from the shapes
         layer.weight.data = dequantize(tensors["weight"], scale, args=args)
+    else:
+        decompress_module(layer)
     groups = {"head": layer.quantization_scheme.model_dump(mode="json")}
     config = dict(quant_method="compressed-tensors", format=layout, config_groups=groups)
     return Packed(tensors, config | dict(quantization_status="compressed"), layer.weight.float())

@@ -59,8 +59,8 @@ class SketchFitter:
         """A caller that shares the device gives a `pause`, which is called between matmuls. A
         decomposition cannot pause, and holds a GPU for a tenth of a second: those go to the CPU."""
         self._output, self._pause = output, pause
-        host = "cpu" if pause else output.device
-        self._mean, covariance = states.mean.to(host), states.variance.to(host)
+        host = torch.device("cpu") if pause else output.device
+        self._mean, covariance = states.mean.to(host), _moved(states.variance, host)
         self._length = (self._mean.square().sum() + covariance.trace()).sqrt().float()
         rows = sum((Moments.joint(part, torch.float32) for part in self._parts()), Moments.empty())
         self._centre = rows.mean.float()
@@ -72,9 +72,9 @@ class SketchFitter:
         variances = variances.clamp(min=0) + floor
         spreads = variances.clamp(min=1e-30).sqrt()
         root = axes * spreads
-        energies, turn = torch.linalg.eigh(root.T @ rows.variance.to(host) @ root)
+        energies, turn = torch.linalg.eigh(root.T @ _moved(rows.variance, host) @ root)
         self._energies = energies.flip(0).clamp(min=1e-9 * float(energies[-1]) + 1e-60)
-        self._to_components = (root @ turn.flip(1)).float().to(output.device)  # for rows of W
+        self._to_components = _moved((root @ turn.flip(1)).float(), output.device)  # for rows of W
         self._from_states = ((axes / spreads) @ turn.flip(1)).T
 
     def fit(self, rank: int) -> Sketch:
@@ -89,7 +89,7 @@ class SketchFitter:
         unit = float(query_covariance.diagonal().mean().sqrt()) / _QUERY_SPREAD
 
         encoder, decoder, feedback, mean = (
-            x.float().to(self._output.device) for x in (encode, decode, feedback, self._mean)
+            _moved(x.float(), self._output.device) for x in (encode, decode, feedback, self._mean)
         )
         codes, scales, biases = [], [], []
         for part in self._parts():
@@ -126,6 +126,18 @@ class SketchFitter:
             yield chunk
             if self._pause:
                 self._pause()
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """In small pinned pieces. While one thread copies unpinned memory, no other can use a GPU."""
+    if tensor.device == device or not (tensor.is_cuda or device.type == "cuda"):
+        return tensor.to(device)
+    moved = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+    pinned = torch.empty(1 << 18, dtype=tensor.dtype, pin_memory=True)
+    pieces = (x.split(len(pinned)) for x in (tensor.flatten(), moved.view(-1)))
+    for source, place in zip(*pieces, strict=True):
+        place.copy_(pinned[: len(source)].copy_(source))
+    return moved
 
 
 def _error_feedback(covariance: Tensor) -> Tensor:
