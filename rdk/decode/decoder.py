@@ -25,6 +25,8 @@ from rdk.store.bundle import Bundle
 from rdk.store.manifest import differ
 from rdk.store.origin import Origin
 
+_WINDOWS = {"sliding_attention": "sliding_window", "chunked_attention": "attention_chunk_size"}
+
 
 @dataclass(frozen=True)
 class Step:
@@ -79,6 +81,15 @@ class Decoder:
     def stop_ids(self) -> list[int]:
         return self.target.source.vocabulary.stop_ids
 
+    @property
+    def is_block(self) -> bool:
+        return isinstance(self.drafter, BlockDrafter)
+
+    @property
+    def passes(self) -> int:
+        """Of the drafter in one cycle."""
+        return 1 if self.is_block else self.shape.steps
+
     def decode(
         self, head: Head, prompt: Tensor, tokens: int, seed: int = 0, known: Replay | None = None
     ) -> Iterator[Step]:
@@ -122,7 +133,10 @@ class Decoder:
 def _full_attention_length(lm: CausalLM) -> int:
     """The tree's mask replaces the model's own, so it must not reach past a sliding window."""
     kinds = set(getattr(lm.config, "layer_types", None) or ["sliding_attention"])
-    if others := kinds - {"full_attention", "sliding_attention"}:
-        raise RdkError(f"RDK's decoder cannot verify a tree through the {min(others)} of {lm.name}")
-    window = getattr(lm.config, "sliding_window", None) if "sliding_attention" in kinds else None
-    return min(lm.context, window or lm.context)
+    if others := kinds - {"full_attention", *_WINDOWS}:
+        raise RdkError(
+            f"RDK's decoder cannot verify drafts through the {min(others)} of {lm.name}: "
+            "`rdk bench` measures accept length in an engine"
+        )
+    windows = [getattr(lm.config, _WINDOWS[kind], None) for kind in kinds & _WINDOWS.keys()]
+    return min(length for length in [lm.context, *windows] if length)

@@ -11,12 +11,15 @@ from transformers.models.qwen3.modeling_qwen3 import Qwen3RMSNorm, apply_rotary_
 
 from rdk.drafters.dflash_config import DFlashConfig, Reach, block_shape, is_dflash
 from rdk.drafters.drafter import DEPTHS, BlockDrafter
-from rdk.drafters.layers import check_made_for, decoder_stack, fill, head_of
+from rdk.drafters.layers import check_made_for, check_taps, decoder_stack, fill
+from rdk.drafters.own_rows import EMBEDDING, embedding_of, head_ids, head_of
+from rdk.errors import RdkError
 from rdk.models.answers import batch_tokens
 from rdk.models.attention import without_cudnn
 from rdk.models.causal import CausalLM
-from rdk.models.checkpoint import Checkpoint
-from rdk.models.source import ModelSource
+from rdk.models.checkpoint import Checkpoint, load_torch_file
+from rdk.models.packed import bytes_per_weight
+from rdk.models.source import ModelSource, optional_file
 
 
 class DFlashNetwork(nn.Module):
@@ -24,8 +27,9 @@ class DFlashNetwork(nn.Module):
 
     def __init__(self, config: Mapping[str, Any], features: int, reach: Sequence[Reach]) -> None:
         super().__init__()
-        self.body, self._reach = decoder_stack({**config, "model_type": "qwen3"}), reach
+        self.body, self._reach = decoder_stack(config), reach
         dim, eps = config["hidden_size"], self.body.config.rms_norm_eps
+        self.mask = nn.Parameter(torch.empty(dim))  # the embedding of a token yet to be drafted
         self.fc = nn.Linear(features, dim, bias=False)
         self.hidden_norm, self.norm = Qwen3RMSNorm(dim, eps), Qwen3RMSNorm(dim, eps)
 
@@ -63,13 +67,18 @@ class DFlashNetwork(nn.Module):
 class DFlashDrafter(BlockDrafter):
     def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
         self._config = config = DFlashConfig.of(checkpoint)
-        self.taps = config.taps(target.config.num_hidden_layers)
-        self.shape = block_shape(checkpoint)
-        self._embed = target.model.get_input_embeddings()
+        self.taps = sorted(config.taps(target.config.num_hidden_layers))
+        self.shape, weights = block_shape(checkpoint), checkpoint.weights(target.dtype)
+        own = EMBEDDING in weights
+        self._embed = embedding_of(weights, target) if own else target.model.get_input_embeddings()
         features = len(self.taps) * target.config.hidden_size
         self.body = self._network = DFlashNetwork(config.layers, features, config.reach)
-        fill(self.body, checkpoint, target)
-        self.output = replace(head_of(checkpoint, target), transform=config.transform)
+        usual = self._embed(torch.tensor(config.mask_id, device=target.device))
+        fill(
+            self.body, weights | {"mask": _trained_mask(checkpoint, usual)}, checkpoint.name, target
+        )
+        self.bytes_per_weight = bytes_per_weight(weights)
+        self.output = replace(head_of(weights, checkpoint.name, target), transform=config.transform)
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -79,6 +88,9 @@ class DFlashDrafter(BlockDrafter):
     def check(checkpoint: Checkpoint, target: ModelSource) -> None:
         config = DFlashConfig.of(checkpoint)
         check_made_for(checkpoint.name, config.layers, target, "hidden_size", "vocab_size")
+        depth = target.runnable_config.get_text_config().num_hidden_layers
+        check_taps(checkpoint.name, config.taps(depth), target)
+        head_ids(checkpoint.weights(torch.float32), checkpoint.name, target)
 
     def states(
         self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
@@ -90,9 +102,9 @@ class DFlashDrafter(BlockDrafter):
 
     def blocks(self, anchors: Tensor, starts: Tensor, cache: Any) -> Tensor:
         steps = self.shape.steps
-        ids = anchors.new_full((len(anchors), steps + self._config.idle), self._config.mask_id)
-        ids[:, 0] = anchors
-        states: Tensor = self._network(self._embed(ids), starts, cache)[:, -steps:]
+        embedded = self._network.mask.repeat(len(anchors), steps + self._config.idle, 1)
+        embedded[:, 0] = self._embed(anchors)
+        states: Tensor = self._network(embedded, starts, cache)[:, -steps:]
         return states
 
     def _everywhere(self, ids: Tensor, features: Tensor, depths: int) -> Tensor:
@@ -108,3 +120,14 @@ class DFlashDrafter(BlockDrafter):
             drafted = self.blocks(ids[starts], starts, cache)
             states[depth, starts[:, None] + depth] = drafted[:, :depths]
         return states[:, : len(ids)]
+
+
+def _trained_mask(checkpoint: Checkpoint, usual: Tensor) -> Tensor:
+    """Some come with a file, which both engines use in place of the mask token's embedding."""
+    if not (file := optional_file(checkpoint.name, "mask_embedding.pt")):
+        return usual
+    content = load_torch_file(file)
+    mask = content.get("embedding") if isinstance(content, dict) else content
+    if not isinstance(mask, Tensor) or mask.numel() != len(usual):
+        raise RdkError(f"{file} does not hold one embedding of {len(usual)} numbers")
+    return mask.flatten()

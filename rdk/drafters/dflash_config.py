@@ -1,33 +1,19 @@
 """What a DFlash checkpoint's config says, in its authors' layout or in speculators'."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rdk.drafters.drafter import only_an_engine_runs
+from rdk.drafters.drafter import needs_an_engine
 from rdk.drafters.kinds import DFLASH, TreeShape
+from rdk.drafters.layers import check_layers, layer_settings
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.models.checkpoint import Checkpoint
 
 _PLAIN = ("DFlashDraftModel", "DFlashSpeculator")
-_KNOWN_TENSORS = re.compile(
-    r"d2t|t2d|(fc|hidden_norm|norm|embed_tokens|lm_head|verifier_\w+)\.\w+"
-    r"|layers\.\d+\.(self_attn\.([qkvo]_proj|[qk]_norm)|mlp\.\w+_proj)\.\w+"
-    r"|layers\.\d+\.(input|post_attention)_layernorm\.weight"
-)
-# Settings that change the arithmetic and leave no trace in the tensors, with plain DFlash's values.
-_USUAL = {
-    "use_gemma_norm": False,
-    "attention_value_scale": 1,
-    "is_neox_style": True,
-    "rope_is_neox_style": True,
-    "partial_rotary_factor": 1,
-    "use_aux_hidden_state": True,
-}
 
 
 class Reach(NamedTuple):
@@ -52,25 +38,26 @@ class DFlashConfig:
 
     @staticmethod
     def of(checkpoint: Checkpoint) -> "DFlashConfig":
-        config = _settings(checkpoint)
+        config = layer_settings(checkpoint) | _nested(checkpoint)
         if "speculators_model_type" in config:  # as vLLM reads it, for SGLang does not
             config["causal"] = not config.get("sliding_window_non_causal", True)
             inputs = config.get("aux_hidden_state_layer_ids") or ()
             config["target_layer_ids"] = [layer - 1 for layer in inputs]
-        if unknown := _unknown_part(checkpoint, config):
-            raise only_an_engine_runs(checkpoint.name, f"no plain DFlash: it has {unknown}")
-        if (mask_id := config.get("mask_token_id")) is None:
-            raise RdkError(f"the config.json of {checkpoint.name} gives no mask_token_id")
+        _refuse_variants(checkpoint, config)
+        if (mask_id := config.get("mask_token_id")) not in range(config.get("vocab_size") or 0):
+            raise RdkError(f"{checkpoint.name} needs a token for its mask_token_id, not {mask_id}")
         scale = config.get("output_multiplier") or config.get("logit_scale") or 1
         transform = LogitTransform(scale, config.get("final_logit_softcapping") or None)
-        return DFlashConfig(config, mask_id, _idle(config), _reach(config), transform)
+        return DFlashConfig(
+            config, config["mask_token_id"], _idle(config), _reach(config), transform
+        )
 
     def taps(self, depth: int) -> list[int]:
         """It names the layers whose outputs it reads. By default they are evenly spread."""
         count = self.layers["num_hidden_layers"]
         spread = [round(1 + i * (depth - 4) / max(count - 1, 1)) for i in range(count)]
         outputs = self.layers.get("target_layer_ids") or (spread if count > 1 else [depth // 2])
-        return sorted(layer + 1 for layer in outputs)
+        return [layer + 1 for layer in outputs]
 
 
 def is_dflash(checkpoint: Checkpoint) -> bool:
@@ -81,29 +68,30 @@ def is_dflash(checkpoint: Checkpoint) -> bool:
 
 def block_shape(checkpoint: Checkpoint) -> TreeShape:
     """The chain that it was trained to draft, whatever its variant."""
-    config = _settings(checkpoint)
+    config = checkpoint.config | _nested(checkpoint)
     steps = (config.get("block_size") or TreeShape.usual_for(DFLASH).tokens) - _idle(config)
     return TreeShape(steps, 1, steps + 1)
 
 
-def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    return checkpoint.settings | dict(checkpoint.config.get("dflash_config") or {})
+def _nested(checkpoint: Checkpoint) -> dict[str, Any]:
+    return dict(checkpoint.config.get("dflash_config") or {})
 
 
 def _idle(config: dict[str, Any]) -> int:
     return int(not config.get("sample_from_anchor"))
 
 
-def _unknown_part(checkpoint: Checkpoint, config: dict[str, Any]) -> str | None:
+def _refuse_variants(checkpoint: Checkpoint, config: dict[str, Any]) -> None:
+    """DFlash2 and its like have more parts. Some keep the plain name, so the tensors count too."""
     if (kind := config.get("speculators_model_type", "dflash")) != "dflash":
-        return f"the type {kind}"
+        raise needs_an_engine(checkpoint.name, f"is a {kind}, and no plain DFlash")
     if checkpoint.architecture not in _PLAIN:
-        return f"the architecture {checkpoint.architecture}"
-    config = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
-    for key, usual in _USUAL.items():
-        if config.get(key) not in (None, usual):
-            return f"{key} = {config[key]}"
-    return next((key for key in checkpoint.tensors if not _KNOWN_TENSORS.fullmatch(key)), None)
+        raise needs_an_engine(
+            checkpoint.name, f"is a {checkpoint.architecture}, and no plain DFlash"
+        )
+    if not config.get("use_aux_hidden_state", True):
+        raise needs_an_engine(checkpoint.name, "reads none of the target's inner layers")
+    check_layers(checkpoint, config, r"hidden_norm\.weight")
 
 
 def _reach(config: dict[str, Any]) -> list[Reach]:

@@ -10,7 +10,7 @@ from rdk.drafters.kinds import TreeShape
 from rdk.errors import RdkError
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
-from rdk.models.source import ModelSource
+from rdk.models.source import USE_AN_ENGINE, ModelSource
 from rdk.output_layer import OutputLayer
 
 DEPTHS = 5  # of drafting, at which a head is fitted
@@ -19,7 +19,8 @@ DEPTHS = 5  # of drafting, at which a head is fitted
 class Drafter(ABC):
     output: OutputLayer
     body: nn.Module  # what a draft step runs before the head
-    taps: Sequence[int] = ()  # the target's layers whose inputs it reads; else its last state
+    taps: Sequence[int] = ()  # it reads the target's states after so many layers; else its last
+    bytes_per_weight: float = 2  # in its body, as an engine holds it
     lm: CausalLM | None = None  # if it is a language model of its own, and reads no state
 
     @abstractmethod
@@ -68,8 +69,5 @@ class BlockDrafter(Drafter):
         """[B] tokens at [B] places in the cache's text, to the [B, steps, d] states after each."""
 
 
-def only_an_engine_runs(name: str, what: str) -> RdkError:
-    return RdkError(
-        f"{name} is {what}. Only an engine can run it: build with `--engine` and measure with "
-        "`rdk bench`, or serve it with the `auto` head"
-    )
+def needs_an_engine(name: str, cause: str) -> RdkError:
+    return RdkError(f"{name} {cause}, so RDK cannot run it without an engine: {USE_AN_ENGINE}")

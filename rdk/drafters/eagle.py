@@ -10,14 +10,16 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from rdk.drafters.drafter import DEPTHS, StepDrafter
-from rdk.drafters.layers import check_made_for, decoder_stack, fill
+from rdk.drafters.layers import check_layers, check_made_for, decoder_stack, fill, layer_settings
 from rdk.drafters.small import SmallDrafter
 from rdk.logit_transform import LogitTransform
 from rdk.models.attention import without_cudnn
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
+from rdk.models.packed import bytes_per_weight
 from rdk.models.source import ModelSource
 from rdk.output_layer import OutputLayer
+from rdk.quantised import Weight
 
 
 class EagleNetwork(nn.Module):
@@ -47,15 +49,18 @@ class EagleDrafter(StepDrafter):
 
     def __init__(self, checkpoint: Checkpoint, target: CausalLM) -> None:
         self.embed = target.model.get_input_embeddings()
-        network, output = self.assemble(checkpoint, target)
-        fill(network, checkpoint, target)
-        self.body = network
+        weights = checkpoint.weights(target.dtype)
+        self.body, output = self.assemble(checkpoint, weights, target)
+        fill(self.body, weights, checkpoint.name, target)
+        self.bytes_per_weight = bytes_per_weight(weights)
         # SGLang takes the cap from the draft's own config, and scales no EAGLE logits.
         cap = checkpoint.config.get("final_logit_softcapping") or None
         self.output = replace(output, transform=LogitTransform(cap=cap))
 
-    def assemble(self, checkpoint: Checkpoint, target: CausalLM) -> tuple[nn.Module, OutputLayer]:
-        return EagleNetwork(checkpoint.config), target.output_layer()
+    def assemble(
+        self, checkpoint: Checkpoint, weights: Mapping[str, Weight], target: CausalLM
+    ) -> tuple[nn.Module, OutputLayer]:
+        return EagleNetwork(layer_settings(checkpoint)), target.output_layer()
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
@@ -63,10 +68,12 @@ class EagleDrafter(StepDrafter):
         config, name = checkpoint.config, checkpoint.architecture
         shallow = (config.get("num_hidden_layers") or 99) <= 4
         plain = shallow and SmallDrafter.recognises(checkpoint)
-        return "eagle" in name.lower() or (plain and "fc.weight" in checkpoint.tensors)
+        marks = {"fc.weight", "fc.weight_packed", "fc.qweight", "layers.0.hidden_norm.weight"}
+        return "eagle" in name.lower() or (plain and bool(marks & checkpoint.tensors.keys()))
 
     @staticmethod
     def check(checkpoint: Checkpoint, target: ModelSource) -> None:
+        check_layers(checkpoint, checkpoint.settings)
         check_made_for(checkpoint.name, checkpoint.config, target, "hidden_size", "vocab_size")
 
     def states(

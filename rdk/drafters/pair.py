@@ -10,13 +10,13 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from rdk.drafters.drafter import BlockDrafter, Drafter, only_an_engine_runs
+from rdk.drafters.drafter import BlockDrafter, Drafter, needs_an_engine
 from rdk.drafters.kinds import KINDS, MTP
 from rdk.errors import RdkError
 from rdk.models.causal import CausalLM
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.placement import LoadOptions
-from rdk.models.source import ModelSource
+from rdk.models.source import ModelSource, loading
 from rdk.store.manifest import Serving
 
 # Gemma 4's MTP layers come apart from their target, and read its KV cache.
@@ -67,9 +67,11 @@ def load_pair(model: ModelSource, draft: str | None, options: LoadOptions) -> Pa
         return Pair(CausalLM(model, options))
     kind, drafter_class = recognise(checkpoint := Checkpoint(draft))
     if drafter_class is None:
-        raise only_an_engine_runs(draft, f"a {checkpoint.architecture}")
+        raise needs_an_engine(draft, "reads the target's own KV cache")
     drafter_class.check(checkpoint, model)
-    drafter = drafter_class(checkpoint, target := CausalLM(model, options))
+    target = CausalLM(model, options)
+    with loading("layers", draft):
+        drafter = drafter_class(checkpoint, target)
     target.taps = drafter.taps
     return Pair(target, drafter, kind)
 

@@ -21,7 +21,8 @@ class SmallDrafter(StepDrafter):
         self.lm = target
         if checkpoint and checkpoint.name != target.name:
             self.lm = CausalLM(ModelSource(checkpoint.name, target.source.trusted), target.options)
-        self.body, self.output = self.lm.model.base_model, self.lm.output_layer()
+        self.body, self.output = self.lm.decoder, self.lm.output_layer()
+        self.bytes_per_weight = self.lm.bytes_per_weight
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -8,6 +8,7 @@ from torch import nn
 from rdk.decode.decoder import Decoder
 from rdk.evaluate.intervals import Draws, ratio
 from rdk.evaluate.results import Comparison, Row
+from rdk.output_layer import OutputLayer
 
 _WORTH = 1.01
 
@@ -17,19 +18,24 @@ class CycleModel:
     """Decoding is bound by memory: all else in a cycle takes the full head's time for each byte."""
 
     steps: int
+    passes: int  # of the drafter and its head
     metric: str
     full: float  # microseconds of the full head
-    rest: float  # of the target's pass and the drafter's steps
+    rest: float  # of the target's pass and the drafter's
 
     @staticmethod
     def of(decoder: Decoder, metric: str, full: float) -> "CycleModel":
-        target, steps, output = decoder.target, decoder.shape.steps, decoder.drafter.output
-        read = _weights(target.model.base_model) + target.head.weight.numel()
-        read += steps * _weights(decoder.drafter.body)
-        return CycleModel(steps, metric, full, full * read / (len(output) * output.dim))
+        target, drafter, passes = decoder.target, decoder.drafter, decoder.passes
+        read = _weights(target.decoder) * target.bytes_per_weight
+        read += _bytes(target.output_layer(bias=False))
+        read += passes * _weights(drafter.body) * drafter.bytes_per_weight
+        rest = full * read / _bytes(drafter.output)
+        return CycleModel(decoder.shape.steps, passes, metric, full, rest)
 
     def speedup(self, row: Row, own: dict[str, Draws], full: dict[str, Draws]) -> Draws:
-        cycle, full_cycle = (self.rest + self.steps * t for t in (row.microseconds or 0, self.full))
+        cycle, full_cycle = (
+            self.rest + self.passes * t for t in (row.microseconds or 0, self.full)
+        )
         return ratio(self._accept_length(own), self._accept_length(full)) * full_cycle / cycle
 
     def _accept_length(self, figures: dict[str, Draws]) -> Draws:
@@ -37,6 +43,10 @@ class CycleModel:
         if "accept_length" in figures:
             return figures["accept_length"]
         return np.power.outer(figures[self.metric] / 100, np.arange(self.steps + 1)).sum(1)  # type: ignore[no-any-return]
+
+
+def _bytes(head: OutputLayer) -> int:
+    return len(head) * head.row_bytes
 
 
 def _weights(model: nn.Module) -> int:

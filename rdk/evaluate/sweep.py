@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -113,13 +113,16 @@ def sweep(
                     scorer.decode(index, prompts[index].ids, trace, tracer)
                 tally.add(1)
         full_hits = scorers[0].hits if full_hits is None else full_hits
-        states = trace.drafter[torch.arange(decoder.shape.topk) % len(trace.drafter)]
+        shape = decoder.shape
+        rows = shape.steps if decoder.is_block else shape.topk  # that one draft pass gives a head
+        states = trace.drafter[torch.arange(rows) % len(trace.drafter)]
         context = Context.of(prompts[index].ids[None].to(states.device))
+        context = replace(context, is_block=decoder.is_block)
         for setting, scorer in zip(group, scorers, strict=True):
             row, head = setting.row, scorer.head.given(context)
             lost = (full_hits - scorer.hits).most_common(10)
             row.bytes = head.bytes_per_step
-            row.microseconds = microseconds(partial(head.topk, states, len(states)), states.device)
+            row.microseconds = microseconds(partial(head.topk, states, shape.topk), states.device)
             row.missed = [Missed(token, spell([token]), times) for token, times in lost]
             row.histogram = dict(sorted(scorer.histogram.items()))
             sums.append(scorer.sums)

@@ -18,6 +18,7 @@ from rdk.files import require_file
 from rdk.maps.checks import checked_ids, integers
 from rdk.maps.id_lists import SCORES, read_raw, read_text
 from rdk.tensor_files import as_vector, load_pt
+from rdk.vocabulary import Vocabulary
 
 _PAIR, _HEAD = ("d2t", "t2d"), "lm_head.weight"
 _OFFSETS_WOULD_REPEAT = 64  # a real map of this size has two neighbouring ids somewhere
@@ -69,6 +70,20 @@ def read_map(
             f"{path} maps {len(ids):,} tokens, but its head has {found.head_rows:,} rows"
         )
     return TokenMap(ids, size, found.head_rows, found.as_rows)
+
+
+def trained_ids(tensors: Mapping[str, Any], path: Path) -> Tensor:
+    """From a checkpoint's d2t, which an engine always takes for offsets."""
+    pair = {name: tensors[name] for name in _PAIR if name in tensors}
+    d2t = as_vector(pair["d2t"], path)
+    if "t2d" not in pair and len(d2t) >= _OFFSETS_WOULD_REPEAT and (d2t.diff() > 0).all():
+        raise _absolute(path)
+    return _named(pair, path, "offsets").ids
+
+
+def has_every_token(rows: int, vocabulary: Vocabulary) -> bool:
+    """Whether a head of so many rows is a whole one, perhaps with padding."""
+    return vocabulary.tokens <= rows <= 1.05 * vocabulary.size + 1024
 
 
 def _without_repeats(ids: Tensor, path: Path) -> Tensor:
@@ -136,10 +151,7 @@ def _named(tensors: Any, path: Path, values: str | None) -> TokenMap:
         return TokenMap(ids, None, rows, True)
     if not torch.equal(ids.sort().values, kept := mask.nonzero()[:, 0]):
         if torch.equal(d2t.sort().values, kept):
-            raise RdkError(
-                f"the d2t of {path} holds absolute ids where offsets belong; "
-                "`rdk convert --values ids` mends it"
-            )
+            raise _absolute(path)
         raise RdkError(f"the d2t and the t2d of {path} name different tokens")
     return TokenMap(ids, len(mask), rows, True)
 
@@ -175,6 +187,13 @@ def _under_other_names(content: Mapping[Any, Any], path: Path, values: str | Non
 
 def _from_offsets(offsets: Tensor) -> Tensor:
     return offsets + torch.arange(len(offsets))
+
+
+def _absolute(path: Path) -> RdkError:
+    return RdkError(
+        f"the d2t of {path} holds absolute ids where offsets belong; "
+        "`rdk convert --values ids` writes the d2t to put in its place"
+    )
 
 
 def _ambiguous(path: Path) -> RdkError:
@@ -245,8 +264,8 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
             for name in names
             if name.endswith(_PAIR) or len(file.get_slice(name).get_shape()) == 1
         }
-        if _HEAD in names:
-            tensors[_HEAD] = torch.empty(file.get_slice(_HEAD).get_shape()[0], 0)
+        for head in {_HEAD, f"{_HEAD}_packed"}.intersection(names):
+            tensors[_HEAD] = torch.empty(file.get_slice(head).get_shape()[0], 0)
     return tensors
 
 

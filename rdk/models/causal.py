@@ -14,6 +14,7 @@ from rdk.logit_transform import LogitTransform
 from rdk.models.attention import without_cudnn
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
+from rdk.models.weights import load_model
 from rdk.output_layer import OutputLayer
 
 
@@ -42,22 +43,25 @@ class CausalLM:
     def __init__(self, source: ModelSource, options: LoadOptions) -> None:
         self.source, self.name, self.options = source, source.name, options
         self.device, self.context = options.device, source.context
-        self.model: Any = source.load(options)
+        self.model, self.bytes_per_weight = load_model(source, options)
+        self.dtype, self.decoder = options.dtype, self.model.get_decoder()
+        if hasattr(self.decoder, "lm_head"):  # Llama 4 calls its whole language model that
+            self.decoder = self.decoder.model
         self.config = config = self.model.config.get_text_config()
-        self.head: torch.nn.Linear = self.model.get_output_embeddings()
+        self.head: Any = self.model.get_output_embeddings()
         self.transform = LogitTransform(
             (getattr(config, "logit_scale", None) or 1)
             / (getattr(config, "logits_scaling", None) or 1),
             getattr(config, "final_logit_softcapping", None) or None,
         )
-        self.taps: Sequence[int] = ()  # the layers whose inputs are the features
+        self.taps: Sequence[int] = ()  # the features are its states after so many layers
         self._check_split()
 
     @without_cudnn
     def forward(self, ids: Tensor, **inputs: Any) -> States:
         """[B, T] ids, and whatever else the transformers model takes."""
         with self._tapped() as inner:
-            hidden = self.model.base_model(ids, **inputs).last_hidden_state.to(self.device)
+            hidden = self.decoder(ids, **inputs).last_hidden_state.to(self.device)
         return States(hidden, torch.cat(inner, -1) if inner else hidden)
 
     def read(self, ids: Tensor, positions: Tensor, mask: Tensor, cache: Any) -> States:
@@ -79,9 +83,8 @@ class CausalLM:
         """On this model's device, wherever it is kept. If a `bias` counts, one is refused."""
         if bias and self.head.bias is not None and self.head.bias.any():
             raise RdkError(f"the head of {self.name} has a bias, which draft heads do not support")
-        weight = self.head.weight.data
-        if weight.is_meta:
-            weight = self.head._hf_hook.weights_map["weight"]  # type: ignore[union-attr, index]
+        if isinstance(weight := self.head.weight, Tensor):
+            weight = self.head._hf_hook.weights_map["weight"] if weight.is_meta else weight.data
         return OutputLayer(weight.to(self.device), self.config.vocab_size, None, self.transform)
 
     @contextmanager
@@ -91,10 +94,15 @@ class CausalLM:
         def keep(layer: object, inputs: Sequence[Tensor]) -> None:
             inner.append(inputs[0].to(self.device))
 
+        def keep_last(layer: object, inputs: object, output: Any) -> None:
+            keep(layer, [output] if isinstance(output, Tensor) else output)
+
         with ExitStack() as hooks:
             for tap in self.taps:
-                layer = self.model.get_decoder().layers[tap]
-                hooks.enter_context(layer.register_forward_pre_hook(keep))
+                if tap < len(layers := self.decoder.layers):
+                    hooks.enter_context(layers[tap].register_forward_pre_hook(keep))
+                else:
+                    hooks.enter_context(layers[-1].register_forward_hook(keep_last))
             yield inner
 
     def _check_split(self) -> None:

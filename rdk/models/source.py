@@ -9,28 +9,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
-from transformers import (
-    CONFIG_MAPPING,
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    PreTrainedConfig,
-)
+from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, PreTrainedConfig
 from transformers.utils import cached_file
 
 from rdk.arguments import check_model
 from rdk.corpus.encoder import Encoder
 from rdk.errors import RdkError, first_line
 from rdk.files import StrPath, model_reference
-from rdk.linear import use_in
-from rdk.models.attention import use_grouped_attention
-from rdk.models.placement import LoadOptions
 from rdk.models.tokens import read_vocabulary
 from rdk.store.manifest import Serving
 from rdk.vocabulary import Vocabulary
 
-_FAILURES = (OSError, ValueError, KeyError, ImportError, SafetensorError, pickle.PickleError)
+USE_AN_ENGINE = (
+    "build with `--engine vllm` or `--engine sglang`, whichever serves it, and measure with "
+    "`rdk bench`; or serve it with the `auto` head"
+)
+_FAILURES = (
+    OSError,
+    ValueError,
+    KeyError,
+    ImportError,
+    SafetensorError,
+    pickle.PickleError,
+    StrictDataclassError,
+)
 
 
 @contextmanager
@@ -47,6 +51,16 @@ def loading(what: str, name: str) -> Iterator[None]:
                 f"{name} needs to run code of its own: --trust-remote-code allows it"
             ) from error
         raise RdkError(f"cannot load the {what} of {name}: {first_line(error)}") from error
+
+
+def optional_file(model: str, name: str) -> Path | None:
+    path = cached_file(
+        model,
+        name,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return Path(path) if path else None
 
 
 class ModelSource:
@@ -69,6 +83,12 @@ class ModelSource:
                 raise RdkError(f"the config.json of {self.name} gives no vocab_size")
             kept = ("vocab_size", "eos_token_id", "max_position_embeddings", "dtype", "torch_dtype")
             return PreTrainedConfig(**{key: text[key] for key in kept if key in text})
+
+    @property
+    def runnable_config(self) -> Any:
+        if type(self.config) is PreTrainedConfig:
+            raise RdkError(f"transformers has no class for {self.name}: {USE_AN_ENGINE}")
+        return self.config
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -107,40 +127,8 @@ class ModelSource:
         )
         return Serving(None, "bfloat16" if wide else "float16", self.trusted)
 
-    def load(self, options: LoadOptions) -> Any:
-        with loading("weights", self.name):
-            model, report = AutoModelForCausalLM.from_pretrained(
-                self.name,
-                dtype=options.dtype,
-                device_map="auto" if options.spread else None,
-                trust_remote_code=self.trusted,
-                output_loading_info=True,
-            )
-        # transformers fills missing weights with noise, and only logs it.
-        if missing := sorted(report["missing_keys"]):
-            raise RdkError(
-                f"{self.name} is not a whole causal language model: it lacks {missing[0]}"
-            )
-        use_grouped_attention(model)
-        use_in(model)
-        try:
-            return (
-                (model if options.spread else model.to(options.device)).eval().requires_grad_(False)
-            )
-        except torch.OutOfMemoryError as error:
-            raise RdkError(
-                f"{self.name} does not fit on {options.device}: use --device auto"
-            ) from error
-
     def _vocabulary(self, tokenizer: Any) -> Vocabulary:
         with loading("generation config", self.name):
-            optional = dict.fromkeys(
-                [
-                    f"_raise_exceptions_for_{why}"
-                    for why in ("missing_entries", "connection_errors")
-                ],
-                False,
-            )
-            path = cached_file(self.name, "generation_config.json", **optional)
-            generation_config = json.loads(Path(path).read_bytes()) if path else {}
+            path = optional_file(self.name, "generation_config.json")
+            generation_config = json.loads(path.read_bytes()) if path else {}
         return read_vocabulary(tokenizer, self.config, generation_config)

@@ -10,7 +10,7 @@ from torch import Tensor
 from rdk.errors import RdkError
 from rdk.maps.checks import load_map, load_probs
 from rdk.maps.coverage import Coverage
-from rdk.maps.load import HeadWithoutMap, is_torch_file, read_map
+from rdk.maps.load import HeadWithoutMap, has_every_token, is_torch_file, read_map
 from rdk.store.bundle import MAPS, Bundle, open_bundle, verify
 from rdk.store.contents import sketch_of, statistics_of
 from rdk.store.manifest import MANIFEST
@@ -53,7 +53,7 @@ def judge(
             else read_map(path, vocabulary.size, values).ids
         )
     except HeadWithoutMap as head:
-        if head.rows < vocabulary.tokens or head.rows > 1.05 * vocabulary.size + 1024:
+        if not has_every_token(head.rows, vocabulary):
             raise
         ids = torch.arange(vocabulary.tokens)  # a row for every token, and perhaps padding
     kind = "bundle" if bundle else "token map"

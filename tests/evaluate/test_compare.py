@@ -188,7 +188,7 @@ def judged(*settings):
         for hits, _ in settings
     ]
     fill_figures(
-        rows, sums, ["all"] * 40, "agreement", CycleModel(1, "agreement", 100, 900).speedup
+        rows, sums, ["all"] * 40, "agreement", CycleModel(1, 1, "agreement", 100, 900).speedup
     )
     advise(comparison := rdk.Comparison(rows, "agreement", {"target": "t"}))
     return comparison

@@ -68,4 +68,7 @@ def _config(name, config, which, plain):
         return dict(quant_method="modelopt", quant_algo=algorithm, group_size=16, ignore=plain)
     (scheme,) = config["config_groups"].values()
     scheme = scheme | {"targets": [rf"re:(.*\.)?({which})$"]}
-    return config | {"config_groups": {"group_0": scheme}, "ignore": []}
+    return config | {
+        "config_groups": {"group_0": scheme},
+        "ignore": [rf"re:(?!(.*\.)?({which})$).*"],
+    }
