@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer, Shard, row_ids
-from rdk.serving.hooks import after
+from rdk.serving.hooks import after, around
 from rdk.serving.kept_rows import keep_rows, rows_of
 
 logger = logging.getLogger(__name__)
@@ -19,15 +20,29 @@ logger = logging.getLogger(__name__)
 def keep_quantised() -> None:
     """Before any model is made."""
     from sglang.srt.layers.vocab_parallel_embedding import ParallelLMHead
+    from sglang.srt.speculative.eagle_worker_v2 import EagleDraftWorker
+
+    packed: list[Any] = []
 
     def made(_: None, layer: Any, *args: object, **kwargs: object) -> None:
         if (config := layer.quant_config) is not None:
             stated = getattr(config, "config", None) or vars(config)
-            keep_rows(
-                layer, torch.get_default_dtype(), stated | {"quant_method": config.get_name()}
-            )
+            stated = stated | {"quant_method": config.get_name()}
+            keep_rows(layer, torch.get_default_dtype(), stated)
+            packed.extend([layer] * hasattr(layer, "weight_packed"))
+
+    def sharing(original: Callable[..., None], worker: Any) -> None:
+        """SGLang hands the target's `weight` to the draft, and stops at a head that has none."""
+        lacking = [layer for layer in packed if not hasattr(layer, "weight")]
+        for layer in lacking:
+            layer.weight = layer.weight_packed
+        original(worker)
+        for layer in lacking:
+            if layer.weight is layer.weight_packed:
+                del layer.weight
 
     after(ParallelLMHead, "__init__", made)
+    around(EagleDraftWorker, "init_lm_head", sharing)
 
 
 def output_layer(
@@ -35,8 +50,8 @@ def output_layer(
 ) -> OutputLayer:
     """Of a drafter's `layer`, whose rows are the tokens `ids`, and its `LogitsProcessor`."""
     # A draft that shares the target's weight shares its packing too, though not its scales.
-    weight = getattr(layer, "weight", None)
-    shared = weight is not None and weight is getattr(targets_layer, "weight", None)
+    theirs = () if targets_layer is None else targets_layer.parameters()
+    shared = any(weight is getattr(layer, "weight", None) for weight in theirs)
     own = _on_this_rank(targets_layer if shared else layer, vocab_size)
     d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
     ids = row_ids(d2t, own.shard.total if own.shard else len(own), vocab_size, "the draft")

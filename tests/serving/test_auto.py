@@ -200,3 +200,24 @@ def test_lessons_follow_the_branch_that_the_target_accepted():
         alone = reference.match(Context.of(torch.tensor([[7, 8, 9, 5, 7, 8, 9, 5][:end]])), 1)
         assert got["matches"][row, 0] == got["ids"][row]
         assert torch.equal(got["evidence"][row], alone.evidence[0])
+
+
+@pytest.mark.parametrize("ahead", [0, 1, 3])
+def test_a_chains_lessons_pair_each_state_with_the_token_that_it_drafted_for(ahead):
+    """Each state holds its draft's number, its request and its step. Requests swap their rows."""
+    tap, history = (
+        Tap(OutputLayer.of(torch.ones(9, 3)), 3, 1, ahead),
+        History(2, 9, torch.device("cpu")),
+    )
+    for cycle, requests in enumerate([[0, 1], [1, 0]]):
+        states = [[[cycle + (n < ahead), r, n] for n in range(3)] for r in requests]
+        tap.on_states(0, torch.tensor(states).float(), None)
+        slots, tokens = torch.tensor(requests), torch.tensor([[5, 6, 7, 8], [4, 3, 0, 0]])
+        history.extend(slots, tokens, counts := torch.tensor([4, 2]))
+        lessons = tap.lessons(
+            Cycle(list(map(str, requests)), tokens, counts, history.context(slots))
+        )
+        if cycle == 0:  # nobody saw the steps that ran before it
+            assert (lessons["ids"].view(2, 3)[:, :ahead] == -1).all()
+    assert lessons["ids"].tolist() == [5, 6, 7, 4, 3, -1]
+    assert lessons["hidden"].tolist() == [[1, r, n] for r in (1, 0) for n in range(3)]

@@ -13,7 +13,7 @@ from rdk.serving.engine import Options
 from rdk.store.bundle import MAPS, PROBS, verify
 from rdk.store.contents import statistics_of
 from rdk.store.origin import read_origin
-from rdk.store.record import read_record
+from rdk.store.record import RecordWriter, read_record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -82,6 +82,21 @@ def test_a_format_2_bundle_and_record_are_whole():
     calibration = record.calibration
     assert len(calibration.lessons) == len(calibration.trials) == len(calibration.held_out) == 12
     assert calibration.lessons["evidence"].shape == (12, 4, 3)
+
+
+def test_a_record_of_quantised_heads(tmp_path):
+    """The drafter's is int4 with zero points, and the target's NVFP4."""
+    folder = shutil.copytree(SECOND / "record", tmp_path / "record")
+    shutil.copy(SECOND / "quantised-head.safetensors", folder / "head.safetensors")
+    record = read_record(folder)
+    own, target = record.output.weight, record.output.target.weight
+    assert (own.kind, target.kind, own.dtype) == ("uint4", "fp4", torch.bfloat16)
+    torch.testing.assert_close(
+        own.float(), numbers(300)[record.output.token_ids], atol=0.04, rtol=0
+    )
+    torch.testing.assert_close(target.float(), numbers(300), atol=0.1, rtol=0)
+    RecordWriter(tmp_path / "again", record.output, record.about).save(record.calibration)
+    assert torch.equal(read_record(tmp_path / "again").output.weight.dense(), own.dense())
 
 
 def test_format_1_has_no_boosted_head_and_serves_its_sketch():
