@@ -11,7 +11,7 @@ from rdk.errors import RdkError
 from rdk.quantised.rows import Kind, Quantised, Weight
 
 _KNOWN = "fp8, NVFP4, and compressed-tensors' int8 and int4"
-_METHODS = ("compressed-tensors", "modelopt", "fp8", "fbgemm_fp8", "w8a8_")  # by how they begin
+_METHODS = ("compressed", "modelopt", "fp8", "fbgemm_fp8", "w8a8")  # by how their names begin
 _WEIGHTS = {"weight", "weight_packed", "weight_shape", "weight_zero_point"}
 _SCALES = {"weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale"}
 _OTHERS = {"qweight": "GPTQ or AWQ", "weight_g_idx": "groups in activation order"}
