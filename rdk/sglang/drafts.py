@@ -32,12 +32,16 @@ def settled(make_config: Callable[[], Any], target: Any) -> Any:
     return config
 
 
+def is_settling() -> bool:
+    return _target.get() is not None
+
+
 def adopt(config: Any) -> None:
     """Published drafts often keep their target's architecture and tied embeddings.
 
     With none of our flags in use, only Qwen3's EAGLE drafts are adopted: SGLang has no class.
     """
-    hf, asked = config.hf_config, _target.get() is not None
+    hf, asked = config.hf_config, is_settling()
     name, algorithm = hf.architectures[0], config.speculative_algorithm
     family = name.removesuffix("Eagle").removesuffix("ForCausalLM")
     if asked and algorithm == "EAGLE3" and name in (*_EAGLE3_NAMES, "LlamaForCausalLMEagle3"):

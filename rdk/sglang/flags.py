@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rdk.drafters.kinds import KINDS
 from rdk.errors import RdkError, first_line
 from rdk.heads.registry import NAMES
 from rdk.serving.engine import Options
+from rdk.sglang.workers.families import check_algorithm
 
 
 class Flag(NamedTuple):
@@ -45,7 +45,6 @@ FLAGS = {
 REFIT = Flag("--speculative-rdk-refit", "", "Let a bundle's head learn from the server's traffic.")
 TOKEN_MAP = Flag("--speculative-token-map", "FILE", "SGLang's own: draft only the ids in this map.")
 
-SUPPORTED = ("1.0.1", "0.5.23")
 # Each takes the draft step, or the head's weights, out of our reach.
 _REFUSED = ("enable_nvidia_megakernel", "enable_dp_attention", "enable_dp_lm_head")
 
@@ -71,25 +70,12 @@ def with_token_map(options: Options, name: str | None) -> Options:
         raise RdkError(f"{name} does not exist, here or on the hub: {first_line(error)}") from error
 
 
-def check_version(version: str) -> None:
-    if version.partition("+")[0] not in SUPPORTED:
-        raise RdkError(f"RDK supports SGLang {' and '.join(SUPPORTED)}, not {version}")
-
-
 def check(options: Options, server: Any) -> None:
     """Before any process starts. `server` is SGLang's resolved arguments."""
     from rdk.models.source import ModelSource
     from rdk.serving.chosen_head import check_files
 
-    if (algorithm := server.speculative_algorithm) == "FROZEN_KV_MTP":
-        raise RdkError("RDK does not support Gemma 4's drafters (SGLang's FROZEN_KV_MTP) yet")
-    if algorithm not in KINDS:
-        raise RdkError(f"RDK needs --speculative-algorithm {'|'.join(KINDS)}, not {algorithm}")
-    if getattr(server, "enable_multi_layer_eagle", False):
-        raise RdkError(
-            "RDK does not support multi-layer EAGLE yet, which SGLang turns on by itself for "
-            "models with several MTP layers, such as MiMo-V2"
-        )
+    check_algorithm(server.speculative_algorithm)
     if getattr(server, "disaggregation_mode", "null") != "null":
         raise RdkError(
             "RDK's heads do not run under PD disaggregation: neither side can tell whether the "

@@ -1,13 +1,14 @@
 """Handing a head's top-k to SGLang in place of V logits.
 
-SGLang's draft worker takes softmax and top-k of the logits inline, in three places. Over a large
+SGLang's draft workers take softmax and top-k of the logits inline, in several places. Over a large
 vocabulary that costs more than the whole sketch head. So the head returns a `Proposal`, and the
-few functions that the worker applies to logits learn to unpack one. It is no tensor: any other
+few functions that a worker applies to logits learn to unpack one. It is no tensor: any other
 use of it fails loudly, and can never pass off a column number as a token id.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -46,6 +47,8 @@ class Proposal:
     ) -> Any:
         if function is torch.argmax and kwargs == {"dim": -1, "keepdim": True}:
             return args[0].ids[:, :1].clone()
+        if function is torch.softmax and kwargs == {"dim": -1}:
+            return args[0]
         return NotImplemented
 
 
@@ -59,21 +62,21 @@ def _chain_step(
     return proposal.probs, proposal.ids
 
 
-_UNPACKERS: dict[str, Callable[..., Any]] = {
+DEBUGGING = ("maybe_detect_nan", "maybe_detect_inf")  # they look at logits, and there are none
+UNPACKERS: dict[str, Callable[..., Any]] = {
     "renorm_draft_probs": lambda proposal, *_: proposal,
     "fast_topk": Proposal.top,
     "draft_topk1_argmax_only": Proposal.top,
     "draft_topk1_postprocess": _chain_step,
-    # Debugging probes of the logits, of which there are none.
-    "maybe_detect_nan": lambda *_: None,
-    "maybe_detect_inf": lambda *_: None,
+    **dict.fromkeys(DEBUGGING, lambda *_: None),
 }
 
 
-def accept_proposals(worker_module: ModuleType) -> None:
-    for name, unpack in _UNPACKERS.items():
+def accept_in(module: ModuleType, *names: str) -> None:
+    """Have these of the `UNPACKERS`, as that module imported them, take a proposal too."""
+    for name in names:
+        around(module, name, partial(_either, UNPACKERS[name]))
 
-        def hook(original: Any, first: Any, *args: Any, unpack: Any = unpack, **kwargs: Any) -> Any:
-            return (unpack if isinstance(first, Proposal) else original)(first, *args, **kwargs)
 
-        around(worker_module, name, hook)
+def _either(unpack: Any, original: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+    return (unpack if isinstance(first, Proposal) else original)(first, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""The hooks through which RDK sees a server's drafts, results and requests."""
+"""The hooks through which RDK sees a server's results and requests."""
 
 import signal
 import sys
@@ -6,55 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from rdk.serving.engine import Cycle, OnCycle, OnStates
 from rdk.serving.hooks import after, around
-from rdk.sglang.context import Follower
-
-
-def drafts(
-    worker: Any, topk: int, follower: Follower | None, on_states: OnStates, on_cycle: OnCycle
-) -> None:
-    depth, eager = 0, list[Tensor]()
-
-    def drafting(original: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal depth
-        depth = 1
-        try:
-            return original(*args, **kwargs)
-        finally:
-            depth = 0
-
-    def seen(_: object, hidden: Tensor, *args: object, **kwargs: object) -> None:
-        nonlocal depth
-        if depth and len(hidden):
-            branch = follower.context().branch if follower else None
-            branch = None if branch is None else branch.unflatten(0, (-1, topk))
-            on_states(depth, hidden.unflatten(0, (-1, topk)), branch)
-            depth += 1
-        elif hidden.is_cuda and torch.cuda.is_current_stream_capturing():
-            on_states(0, hidden[:, None], None)  # the graph has picked each request's last token
-        else:
-            eager[:] = [hidden]
-
-    def extending(original: Any, batch: Any, result: Any, **kwargs: Any) -> None:
-        eager.clear()
-        original(batch, result, **kwargs)
-        if not (names := [request.rid for request in batch.reqs]):
-            return
-        if eager:
-            rows = eager.pop().unflatten(0, (len(names), -1))
-            last = result.accept_lens.long()[:, None, None] - 1
-            on_states(0, rows.take_along_dim(last, 1), None)
-        context = follower.history.context(batch.req_pool_indices) if follower else None
-        tokens = result.next_token_ids.view(len(names), -1)
-        on_cycle(Cycle(names, tokens, result.accept_lens, context))
-
-    around(worker, "draft_forward", drafting)
-    after(worker.draft_runner.model.logits_processor, "_get_logits", torch.compiler.disable(seen))
-    around(worker, "_draft_extend_for_decode", extending)
 
 
 def results(

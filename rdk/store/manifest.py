@@ -43,6 +43,7 @@ class Serving(Struct):
     dtype: str | None = None  # the target's own
     trust_remote_code: bool = False
     engine: str | UnsetType = UNSET  # the one that recorded, unless that was SGLang
+    multi_layer: bool = False  # whether each step of a draft has an MTP layer of its own
 
 
 class Text(Struct):

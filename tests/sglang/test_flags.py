@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rdk import RdkError
-from rdk.sglang.flags import check, check_version, take
+from rdk.sglang.flags import check, take
 from rdk.store.bundle import MAPS, PROBS
 
 
@@ -33,8 +33,8 @@ def checked(bundles, tiny):
     [
         (dict(speculative_algorithm=None), "needs --speculative-algorithm"),
         (dict(speculative_algorithm="NGRAM"), "not NGRAM"),
-        (dict(speculative_algorithm="FROZEN_KV_MTP"), "Gemma 4"),
-        (dict(enable_multi_layer_eagle=True), "multi-layer EAGLE"),
+        (dict(speculative_algorithm="UNO"), "another head would change the output"),
+        (dict(speculative_algorithm="DSPARK"), "adds a bias to the logit of every token"),
         (dict(disaggregation_mode="decode"), "PD disaggregation"),
         (dict(enable_nvidia_megakernel=True), "--enable-nvidia-megakernel would bypass"),
         (dict(pp_size=2), "pipeline"),
@@ -76,9 +76,3 @@ def test_probabilities_are_no_map_and_a_map_is_no_probabilities(checked, bundles
         checked(dict(speculative_token_map=probs), rdk_method="pruned")
     with pytest.raises(RdkError, match="given as the probabilities, but it holds the token map"):
         checked(dict(speculative_token_map=token_map), weaker_drafter_probs=token_map)
-
-
-def test_another_version_is_refused_by_naming_the_supported_ones():
-    check_version("0.5.23+cu130")
-    with pytest.raises(RdkError, match=r"1\.0\.1 and 0\.5\.23, not 1\.1\.0"):
-        check_version("1.1.0")

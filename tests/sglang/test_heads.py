@@ -167,26 +167,3 @@ def test_a_head_for_other_weights_stops_the_start(bundles):
     run = run_engine(PROMPTS, **other, speculative_rdk_head=bundles("eagle").path)
     assert run.answers is None
     assert "was fitted to other weights" in run.log
-
-
-def test_a_quantised_head_stops_the_start(bundles, tmp_path):
-    """No quantised kernel runs on the CPU, so a head file turns the loaded weight into fp8."""
-    (tmp_path / "quantise.py").write_text(
-        "import torch\n"
-        "from sglang.srt.models.llama import LlamaForCausalLM as Model\n"
-        "from rdk.heads import pruned\n"
-        "shared = Model.get_embed_and_head\n"
-        "def quantised(model):\n"
-        "    model.lm_head.weight.data = model.lm_head.weight.data.to(torch.float8_e4m3fn)\n"
-        "    return shared(model)\n"
-        "Model.get_embed_and_head = quantised\n"
-        "class Pruned(pruned.PrunedHead): pass\n"
-    )
-    bundle = bundles("eagle")
-    flags = dict(
-        speculative_token_map=bundle.path / MAPS["blend"],
-        speculative_rdk_method=tmp_path / "quantise.py",
-    )
-    run = run_engine(PROMPTS, **speculating(bundle, CHAIN), **flags)
-    assert run.answers is None
-    assert "weights unquantised" in run.log
