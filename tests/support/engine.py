@@ -55,10 +55,11 @@ def speculating(bundle, tree):
 
 
 def as_flags(arguments):
-    flags = (("--" + name.replace("_", "-"), value) for name, value in arguments.items())
-    return [
-        str(word) for flag, value in flags for word in ([flag] if value is True else [flag, value])
-    ]
+    words = []
+    for name, value in arguments.items():
+        values = [] if value is True else value if isinstance(value, list) else [value]
+        words += ["--" + name.replace("_", "-"), *map(str, values)]
+    return words
 
 
 def environment(device, more_models=()):
@@ -124,7 +125,15 @@ class Run:
 
 
 def run_engine(
-    prompts, *, new_tokens=48, sampling=None, device="cpu", sampled_on_cpu=False, **arguments
+    prompts,
+    *,
+    new_tokens=48,
+    sampling=None,
+    device="cpu",
+    sampled_on_cpu=False,
+    more_models=(),
+    request=None,
+    **arguments,
 ):
     """Answer the prompts, lists of ids, in one batch. `new_tokens` may be one for each."""
     lengths = new_tokens if isinstance(new_tokens, list) else [new_tokens] * len(prompts)
@@ -135,13 +144,14 @@ def run_engine(
         engine=DEFAULTS[device] | arguments,
         prompts=prompts,
         sampling=samplings,
+        request=request or {},
         sampled_on_cpu=sampled_on_cpu,
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "job.json").write_text(json.dumps(job, default=str))
         command = [sys.executable, str(Path(__file__).with_name("engine_main.py")), name]
-        with process(command, device, folder / "log") as child:
+        with process(command, device, folder / "log", more_models) as child:
             child.wait(timeout=900)
         result = folder / "answers.json"
         answers = json.loads(result.read_text()) if result.exists() else None

@@ -22,7 +22,8 @@ if __name__ == "__main__":
         multiprocessing.set_start_method("fork")
         multiprocessing.set_start_method = lambda *args, **kwargs: None
     engine = sglang.Engine(**job["engine"])
-    outputs = engine.generate(input_ids=job["prompts"], sampling_params=job["sampling"])
+    request = dict(input_ids=job["prompts"], sampling_params=job["sampling"], **job["request"])
+    outputs = engine.generate(**request)
     answers = [
         {"tokens": output["output_ids"], "cycles": output["meta_info"].get("spec_verify_ct")}
         for output in outputs

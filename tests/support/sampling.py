@@ -3,15 +3,18 @@
 from collections import Counter
 
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
-
-from tests.support.decoding import decoder_for
+from transformers import (
+    AutoModelForCausalLM,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 
 @torch.no_grad()
 def exact_distribution(bundle, prompt, length, sampling, floor=2e-3):
     """The probability of each likely answer and beginning of one, by transformers alone."""
-    model = decoder_for(bundle.path).target.model
+    model = AutoModelForCausalLM.from_pretrained(bundle.about.models.target, dtype=torch.float32)
     warpers = [TemperatureLogitsWarper(float(sampling.temperature))]
     warpers += [TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []
     warpers += [TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []

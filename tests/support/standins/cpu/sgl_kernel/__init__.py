@@ -3,9 +3,9 @@
 import torch
 from hollow import hollow_out_kernel_submodules, refuser
 
-from . import attention, cache, gated, tree
+from . import attention, cache, gated, gemma, tree
 
-for _module in (attention, cache, gated, tree):
+for _module in (attention, cache, gated, gemma, tree):
     for _name, _operator in vars(_module).items():
         if _name.endswith("_cpu"):
             globals()[_name] = _operator

@@ -50,3 +50,10 @@ def verify_tree_greedy_cpu(
 
 def fill_bonus_tokens_cpu(tokens, lengths, out, stride):
     out.copy_(tokens.flatten()[stride * torch.arange(len(lengths)) + lengths - 1])
+
+
+def rotate_input_ids_cpu(ids, starts, lengths, new, places):
+    """Multi-layer EAGLE moves each request's tokens up by one, and puts in the latest draft."""
+    for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+        ids[start : start + length - 1] = ids[start + 1 : start + length].clone()
+    ids[starts + lengths - 1 if places is None else places] = new.flatten().to(ids.dtype)
