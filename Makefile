@@ -25,7 +25,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 test-core: $(VENV)/.dev
-	$(PYTEST) --ignore tests/sglang
+	$(PYTEST) --ignore tests/sglang --ignore tests/vllm
 
 test-sglang: $(VENV)/.sglang-$(SGLANG)
 	$(PYTEST) tests/sglang -m "not matrix"

@@ -55,7 +55,9 @@ def _known(flags: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--model-path", "--model", nargs="?")
     for name in ("--tokenizer-path", "--speculative-algorithm", "--tp-size"):
         parser.add_argument(name, nargs="?")
-    parser.add_argument("--trust-remote-code", action="store_true")
+    parser.add_argument("--speculative-draft-model-path", "--speculative-draft-model", nargs="?")
+    for name in ("--trust-remote-code", "--enable-multi-layer-eagle"):
+        parser.add_argument(name, action="store_true")
     return parser.parse_known_args(current_spelling(flags))[0]
 
 
@@ -66,6 +68,7 @@ def model_flags(models: Models, serving: Serving) -> list[str]:
     flags += ["--speculative-algorithm", models.algorithm]  # its names for the kinds are ours
     if (models.algorithm, models.draft) != (MTP, models.target):
         flags += ["--speculative-draft-model-path", models.draft]
+    flags += ["--enable-multi-layer-eagle"] * serving.multi_layer
     shape = TreeShape.parse(serving.tree, models.algorithm)
     if models.algorithm == "DFLASH":  # its block is one step to SGLang
         return [*flags, "--speculative-num-draft-tokens", str(shape.tokens)]
@@ -81,6 +84,8 @@ def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
     # Stock SGLang mishandles or ignores a map for other drafters, and under tensor parallelism.
     known = _known(flags)
     stock = known.speculative_algorithm == "EAGLE" and known.tp_size in (None, "1")
+    stock &= known.speculative_draft_model_path not in (None, known.model_path)
+    stock &= not known.enable_multi_layer_eagle
     if options.head == "pruned" and not stock:
         options = replace(options, method="pruned")
     given = {flag.name: getattr(options, field) for field, flag in _HEAD_FLAGS.items()}

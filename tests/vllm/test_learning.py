@@ -1,0 +1,65 @@
+"""What RDK learns from a busy engine: its lessons, its record and its refits."""
+
+import pytest
+import torch
+
+from rdk.store.record import read_record
+from tests.support.decoding import copying_prompts, decoder_for, plain_greedy
+from tests.support.vllm import run_engine, speculating
+
+pytestmark = pytest.mark.xdist_group("looping")
+
+
+def test_lessons_and_contexts_hold_through_chunks_preemptions_and_an_abort(bundles, tmp_path):
+    bundle = bundles("looping")
+    prompts, lengths = copying_prompts(bundle)[0][:5], [40, 44, 40, 40, 16]
+    tight = dict(block_size=32, num_gpu_blocks_override=5, max_model_len=96)
+    run = run_engine(
+        prompts,
+        lengths,
+        task="turmoil",
+        rdk={"record": tmp_path},
+        max_num_batched_tokens=24,
+        enable_prefix_caching=False,
+        **tight | speculating(bundle.about.models),
+    )
+    plain, answers = plain_greedy(bundle, prompts, [n + 8 for n in lengths]), run["tokens"]
+    assert run["resumed"] and any(any(rows) and not all(rows) for rows in run["chunks"])
+    assert 0 < len(answers[0]) < lengths[0]
+    assert [answers[i] for i in range(1, 5)] == [plain[i][: lengths[i]] for i in range(1, 5)]
+
+    output, taught = decoder_for(bundle.path).drafter.output, 0
+    for index, text, count, ids, hidden in (row for cycle in run["cycles"] for row in cycle):
+        assert text == (prompts[index] + plain[index])[: len(text)]
+        assert len(text) > len(prompts[index])
+        drafts = output.tokens[output.logits(hidden.float()).argmax(1)]
+        for depth in (ids >= 0).nonzero()[:, 0].tolist():
+            assert ids[depth] == text[len(text) - count + depth]
+            assert (drafts[depth] == ids[depth]) == (depth < count - 1)  # as it was accepted
+            taught += 1
+    assert taught > 0.6 * sum(map(len, answers.values()))
+
+    counts = read_record(tmp_path).calibration.whole.counts
+    written = torch.tensor([token for answer in answers.values() for token in answer])
+    extra = counts - written.bincount(minlength=len(counts))
+    assert extra.min() == 0 and extra.sum() <= 4  # what was under way at the abort
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.matrix)])
+def test_auto_learns_the_context_while_it_serves(bundles, ranks):
+    bundle = bundles("looping")
+    prompts, lengths = copying_prompts(bundle)
+    asked, traffic = (prompts[::2], lengths[::2]), (prompts, [84] * 8)
+    run = run_engine(
+        *asked,
+        task="learn",
+        traffic=traffic,
+        rdk={"head": "auto"},
+        max_num_seqs=8,
+        tensor_parallel_size=ranks,
+        **speculating(bundle.about.models),
+    )
+    assert run["tokens"] == run["before"]["tokens"] == plain_greedy(bundle, *asked)
+    assert run["under load"]["tokens"] == plain_greedy(bundle, *traffic)
+    assert all(status["refits"]["taken"] for status in run["status"])
+    assert sum(run["cycles"]) < 0.8 * sum(run["before"]["cycles"])
