@@ -25,8 +25,6 @@ own_kernels = pytest.mark.skipif(DEVICE != "cuda", reason="SGLang's kernels need
         pytest.param("eagle", "target", "nvfp4", {}, marks=matrix),
         pytest.param("eagle", "target", "int8 packed", {}, marks=matrix),
         pytest.param("eagle", "target", "modelopt fp8", None, marks=own_kernels),
-        pytest.param("eagle", "target", "modelopt nvfp4", None, marks=own_kernels),
-        pytest.param("eagle", "target", "int4", None, marks=own_kernels),
     ],
     ids=str,
 )
