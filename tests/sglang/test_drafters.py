@@ -12,12 +12,15 @@ from tests.support.commands import run
 from tests.support.decoding import decoded, plain_greedy
 from tests.support.engine import DEFAULTS, as_flags, environment, run_engine
 from tests.support.served import FAMILIES, MODULES, TRAFFIC, case, make_models, shape
+from tests.support.served_models import make_step35
 from tests.support.server import printed_line, serving
+from tests.support.tiny import following, successors
 
 pytestmark = pytest.mark.sglang
 matrix = pytest.mark.matrix
 
 
+STEP35 = ("step3p5", "step3p5_mtp")
 EACH = [case(family) for family in FAMILIES]
 
 
@@ -65,8 +68,8 @@ def test_sglangs_own_dflash_drafts_as_our_decoder_does(served):
     assert served.own["cycles"][:6] == alone
 
 
-def refusal(arguments):
-    run = run_engine(TRAFFIC[:1], more_models=MODULES, **arguments, speculative_rdk_head="auto")
+def refusal(arguments, modules=MODULES):
+    run = run_engine(TRAFFIC[:1], more_models=modules, **arguments, speculative_rdk_head="auto")
     assert run.answers is None
     return re.findall("RdkError: (.*)", run.log)[-1]
 
@@ -74,6 +77,27 @@ def refusal(arguments):
 def test_an_assistant_with_centroids_is_refused(tmp_path):
     sparse = dict(use_ordered_embeddings=True, num_centroids=64, centroid_intermediate_top_k=4)
     assert "choose 256 of the 4,096 tokens" in refusal(make_models("gemma4", tmp_path, **sparse))
+
+
+def step35(folder, steps, **changes):
+    model = make_step35(folder, **changes)
+    return dict(model_path=model, speculative_algorithm="EAGLE", **shape(steps, 1, steps + 1))
+
+
+def test_layers_with_different_heads_are_refused(tmp_path):
+    cause = refusal(step35(tmp_path, 3, head_noise=0.01), STEP35)
+    assert "the layers of this Step3p5MTP have different heads" in cause
+
+
+@matrix
+@pytest.mark.parametrize(("steps", "noise"), [(3, 0), (1, 0.01)], ids=["copies", "as-advised"])
+def test_layers_that_each_hold_a_head(tmp_path, steps, noise):
+    arguments = step35(tmp_path, steps, head_noise=noise) | dict(more_models=STEP35)
+    own = run_engine(TRAFFIC[:6], **arguments)
+    ours = run_engine(TRAFFIC[:6], **arguments, speculative_rdk_method="full")
+    assert "drafts pass through the full head" in ours.log
+    assert ours.answers == own.answers and ours.accept_length > 1.5
+    assert ours["tokens"][0] == following(successors(tmp_path), TRAFFIC[0][-1], 49)[1:]
 
 
 @matrix
@@ -87,6 +111,14 @@ def test_other_heads(served, head):
     else:
         token_map = served.bundle.path / MAPS["freq"]
         served.like_own(head, speculative_token_map=token_map)
+
+
+@matrix
+@pytest.mark.parametrize("family", ["dflash", "dflash2", "multi-layer"])
+def test_a_quantised_head(served, tmp_path, monkeypatch):
+    flags = dict(speculative_draft_model_quantization="unquant")
+    run = support.with_a_quantised_head(served, tmp_path, monkeypatch, **flags)
+    assert "drafts pass through the boosted head" in run.log
 
 
 @matrix

@@ -2,14 +2,14 @@
 
 import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
 
 from tests.support import served as support
-from tests.support.decoding import decoded, plain_greedy
-from tests.support.quantising import quantised
-from tests.support.served import FAMILIES, TRAFFIC, case, shape
+from tests.support.decoding import decoded
+from tests.support.served import FAMILIES, case, shape
 
 pytestmark = [
     pytest.mark.sglang,
@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.skipif(not find_spec("flashinfer"), reason="needs SGLang's GPU packages"),
 ]
 
-EACH = [case(family) for family in FAMILIES]
+ONE_GRAPH = Path(support.__file__).with_name("one_graph.py")
 
 
 @pytest.fixture
@@ -51,6 +51,14 @@ def test_the_context_inside_the_graphs(served, family, tree):
         assert run["cycles"] == pytest.approx(alone * 2, abs=1)
 
 
+@pytest.mark.parametrize("family", [case("multi-layer")])
+def test_all_layers_in_one_graph(served):
+    flags = dict(max_running_requests=3, speculative_rdk_method=ONE_GRAPH, **graphs_for(4))
+    run = served.answer(served.prompts * 2, served.lengths * 2, device="cuda", **flags)
+    assert "Capture single-CG draft extend end" in run.log
+    support.assert_copies_from_its_own_context(served, run)
+
+
 @pytest.mark.parametrize(
     ("family", "head"), [*(case(family, "full") for family in FAMILIES), case("dflash", "own")]
 )
@@ -81,11 +89,8 @@ def test_sampled_drafts_leave_the_targets_distribution(served, family):
 
 
 @pytest.mark.parametrize("family", ["dflash"])
-def test_a_quantised_head_stays_inside_the_graph(served, tmp_path):
+def test_a_quantised_head_stays_inside_the_graph(served, tmp_path, monkeypatch):
     """SGLang's own sampler would leave it."""
-    target = quantised(served.root / "target", tmp_path / "fp8", "fp8 by row")
-    flags = dict(model_path=target, speculative_rdk_head="auto", device="cuda")
-    run = served.start(TRAFFIC[:6], 40, **flags)
-    assert_in_graphs(run.log)
-    assert run["tokens"] == plain_greedy(served.plain, TRAFFIC[:6], [40] * 6)
-    assert run.accept_length > 2
+    assert_in_graphs(
+        support.with_a_quantised_head(served, tmp_path, monkeypatch, device="cuda").log
+    )

@@ -10,7 +10,7 @@ import torch
 
 import rdk
 from rdk.store.record import read_record
-from tests.support import dflash, served_models
+from tests.support import dflash, quantised_kernels, served_models
 from tests.support.auto import (
     assert_right_under_load,
     await_refits,
@@ -20,6 +20,7 @@ from tests.support.auto import (
 )
 from tests.support.decoding import copying_prompts, plain_greedy
 from tests.support.engine import as_flags, run_engine
+from tests.support.quantising import quantised
 from tests.support.sampling import exact_distribution, fit_p_value
 from tests.support.server import serving
 from tests.support.tiny import LOOP
@@ -155,3 +156,14 @@ def assert_samples_as_the_target(served, count, wrong, **flags):
     print(f"p {fits:.3f}; at {wrong}, {misfits:.1e}; accept length {run.accept_length:.2f}")
     assert fits > 0.001 > misfits
     assert run.accept_length > 1.2
+
+
+def with_a_quantised_head(served, folder, monkeypatch, **flags):
+    """The target's, which the drafter shares."""
+    twin = folder / "twin"
+    packed = quantised(served.root / "target", folder / "packed", "modelopt fp8", twin=twin)
+    quantised_kernels.install(folder, twin, monkeypatch)
+    run = served.start(TRAFFIC[:6], 40, model_path=packed, speculative_rdk_head="auto", **flags)
+    assert run["tokens"] == plain_greedy(served.plain, TRAFFIC[:6], [40] * 6)
+    assert run.accept_length > 1.8
+    return run

@@ -74,6 +74,39 @@ def make_mimo_v2(folder, *, layers=3, noise=0.15, **changes):
     )
 
 
+def make_step35(folder, *, layers=3, noise=0.15, head_noise=0.0):
+    """Step-3.5's layout, with dense layers. Each MTP layer has a head, and feeds the next layer."""
+    depth = 45  # SGLang takes the published model's for granted
+    make_lm(folder, family="qwen3", num_hidden_layers=depth, initializer_range=0.005)
+    plain = load_file(folder / "model.safetensors")
+    tensors = {key: value - 1 if "norm" in key else value for key, value in plain.items()}
+    first = "model.layers.0."
+    own = {key.removeprefix(first): value for key, value in tensors.items() if first in key}
+    own |= {f"{name}.weight": torch.zeros(DIM) for name in ("enorm", "hnorm", "shared_head.norm")}
+    for layer in range(depth, depth + layers):
+        own["eh_proj.weight"] = torch.eye(DIM, 2 * DIM) + noise * torch.randn(DIM, 2 * DIM) / 2
+        own["shared_head.output.weight"] = plain["lm_head.weight"] + head_noise * torch.randn(DIM)
+        tensors |= {f"model.layers.{layer}.{key}": value.clone() for key, value in own.items()}
+    save_file(tensors, folder / "model.safetensors")
+    each = depth + layers
+    return edit_config(
+        folder,
+        architectures=["Step3p5ForCausalLM"],
+        model_type="step3p5",
+        pad_token_id=1,
+        num_nextn_predict_layers=layers,
+        num_attention_groups=1,
+        attention_other_setting=dict(num_attention_heads=2, num_attention_groups=1),
+        layer_types=["full_attention"] + ["sliding_attention"] * (each - 1),
+        sliding_window=256,
+        rope_theta=[10_000.0] * each,
+        partial_rotary_factors=[1.0] * each,
+        swiglu_limits_shared=None,
+        use_head_wise_attn_gate=False,
+        moe_layers_enum=str(each),
+    )
+
+
 def make_dflash2(folder, *, rank=16, top_k=8, **changes):
     """DFlash's backbone, with convolutions that do little, and a selector that often overrules
     the head's first choice: its drafts then depend on the logits, and not on their order alone."""

@@ -1,9 +1,12 @@
-"""The two GPU operators that a Llama on SGLang's Triton back end takes from sgl_kernel."""
+"""The two GPU operators that a Llama on SGLang's Triton back end takes from sgl_kernel,
+and the one that DFLASH takes from FlashInfer."""
+
+import sys
 
 import torch
 import triton
 import triton.language as tl
-from hollow import hollow_out_kernel_submodules, refuser
+from hollow import Finder, hollow_out_kernel_submodules, refuser
 
 
 @triton.jit
@@ -34,5 +37,20 @@ def fused_add_rmsnorm(input, residual, weight, eps=1e-6, enable_pdl=None):
     _launch(input, residual, weight, input, eps)
 
 
+def _top_p_renorm_probs(probs, top_p):
+    ranked, order = probs.sort(descending=True)
+    beyond = ranked.cumsum(1) - ranked >= torch.as_tensor(top_p).view(-1, 1)
+    kept = probs.masked_fill(beyond.scatter(1, order, beyond), 0)
+    return kept / kept.sum(1, keepdim=True)
+
+
+def _sampling(name):
+    if name != "top_p_renorm_probs":
+        raise AttributeError(name)
+    return _top_p_renorm_probs
+
+
+# DFLASH rehearses top-p as it starts. This comes last, so a real FlashInfer prevails.
+sys.meta_path.append(Finder("flashinfer.sampling".__eq__, lambda module: _sampling))
 __getattr__ = refuser(__name__)
 hollow_out_kernel_submodules()
