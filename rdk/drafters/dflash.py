@@ -58,7 +58,7 @@ class DFlashNetwork(nn.Module):
         rotary = self.body.rotary_emb(hidden, positions[None])
         masks = {reach: (sees & reach.covers(back))[None, None] for reach in set(self._reach)}
         for layer, reach in zip(self.body.layers, self._reach, strict=True):
-            hidden = layer(hidden, masks[reach], position_embeddings=rotary, past_key_values=cache)
+            hidden = layer(hidden, masks[reach], positions[None], cache, position_embeddings=rotary)
         cache.crop(-len(positions))
         states: Tensor = self.norm(hidden).view_as(embedded)
         return states

@@ -13,7 +13,7 @@ from rdk.drafters.drafter import DEPTHS, StepDrafter
 from rdk.drafters.layers import check_layers, check_made_for, decoder_stack, fill, layer_settings
 from rdk.drafters.small import SmallDrafter
 from rdk.logit_transform import LogitTransform
-from rdk.models.attention import without_cudnn
+from rdk.models.attention import cache_keyword, without_cudnn
 from rdk.models.causal import CausalLM, States
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.packed import bytes_per_weight
@@ -29,6 +29,7 @@ class EagleNetwork(nn.Module):
         super().__init__()
         self.body = decoder_stack(config)
         self.body.layers[0].input_layernorm = nn.Identity()
+        self._cache_keyword = cache_keyword(self.body)
         self.fc = nn.Linear(2 * config["hidden_size"], config["hidden_size"])
 
     def forward(
@@ -39,7 +40,7 @@ class EagleNetwork(nn.Module):
             inputs_embeds=self.fc(torch.cat([embedded, previous], -1)),
             position_ids=positions,
             attention_mask=mask,
-            past_key_values=cache,
+            **{self._cache_keyword: cache},
         ).last_hidden_state
         return States(hidden, hidden)
 

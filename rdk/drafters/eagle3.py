@@ -57,7 +57,7 @@ class Eagle3Network(nn.Module):
         normed = layer.hidden_norm(state)
         both = torch.cat([layer.input_layernorm(embedded), normed], -1)
         rotary = self.body.rotary_emb(state, positions)
-        attended = layer.self_attn(both, rotary, mask, past_key_values=cache)[0]
+        attended = layer.self_attn(both, rotary, mask, cache)[0]
         state = (normed if self._norm_stays else state) + attended
         state = state + layer.mlp(layer.post_attention_layernorm(state))
         hidden = self.norm(state)

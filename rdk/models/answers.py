@@ -37,10 +37,9 @@ def generate(
     for end in range(width, width + max_new_tokens):
         step = lm.forward(
             ids,
+            cache,
             attention_mask=mask[:, :end],
             position_ids=positions[:, end - ids.shape[1] : end],
-            past_key_values=cache,
-            use_cache=True,
         )
         ids = choose(lm.logits(step.hidden[:, -1]))[:, None]
         states.append(step)

@@ -4,6 +4,7 @@ At every step stock transformers copies the cache to append to it, and again for
 that shares it. On a CPU those copies cost more than the model.
 """
 
+import inspect
 from typing import Any
 
 import torch.nn.functional as F
@@ -38,6 +39,11 @@ def use_grouped_attention(model: Any) -> None:
         AttentionInterface.register(_NAME, _grouped_attention)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)
+
+
+def cache_keyword(model: Any) -> str:
+    """transformers has renamed it, and a model's own code may have either name."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
 
 class _ReservedLayer(DynamicLayer):  # type: ignore[misc]

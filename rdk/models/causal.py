@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
-from rdk.models.attention import without_cudnn
+from rdk.models.attention import cache_keyword, without_cudnn
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
 from rdk.models.weights import load_model
@@ -47,6 +47,7 @@ class CausalLM:
         self.dtype, self.decoder = options.dtype, self.model.get_decoder()
         if hasattr(self.decoder, "lm_head"):  # Llama 4 calls its whole language model that
             self.decoder = self.decoder.model
+        self._cache_keyword = cache_keyword(self.decoder)
         self.config = config = self.model.config.get_text_config()
         self.head: Any = self.model.get_output_embeddings()
         self.transform = LogitTransform(
@@ -58,22 +59,21 @@ class CausalLM:
         self._check_split()
 
     @without_cudnn
-    def forward(self, ids: Tensor, **inputs: Any) -> States:
+    def forward(self, ids: Tensor, cache: Any = None, **inputs: Any) -> States:
         """[B, T] ids, and whatever else the transformers model takes."""
+        inputs |= {self._cache_keyword: cache, "use_cache": cache is not None}
         with self._tapped() as inner:
             hidden = self.decoder(ids, **inputs).last_hidden_state.to(self.device)
         return States(hidden, torch.cat(inner, -1) if inner else hidden)
 
     def read(self, ids: Tensor, positions: Tensor, mask: Tensor, cache: Any) -> States:
         """[B, T] ids after those in the cache, at [B, T] positions, under a [B, 1, T, S] mask."""
-        return self.forward(
-            ids, position_ids=positions, attention_mask=mask, past_key_values=cache, use_cache=True
-        )
+        return self.forward(ids, cache, position_ids=positions, attention_mask=mask)
 
     def states(self, sequences: Sequence[Tensor]) -> list[States]:
         # Padding on the right needs no mask: nothing before it can attend to it.
         ids = pad_sequence(list(sequences), batch_first=True).to(self.device)
-        states = self.forward(ids, use_cache=False)
+        states = self.forward(ids)
         return [states[row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
     def logits(self, hidden: Tensor) -> Tensor:

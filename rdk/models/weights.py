@@ -46,9 +46,9 @@ def load_model(source: ModelSource, options: LoadOptions) -> Loaded:
     return loaded
 
 
-def _load(source: ModelSource, options: LoadOptions) -> Any:
-    auto = _auto_class(source)
-    return _from_pretrained(auto, source.name, source, options, trust_remote_code=source.trusted)
+def _load(source: ModelSource, options: LoadOptions, **more: Any) -> Any:
+    more["trust_remote_code"] = source.trusted
+    return _from_pretrained(_auto_class(source), source.name, source, options, **more)
 
 
 def _load_quantised(source: ModelSource, checkpoint: Checkpoint, options: LoadOptions) -> Loaded:
@@ -99,8 +99,11 @@ def _leave_to_transformers(
     known = checkpoint.quantisation.get("quant_method") in AUTO_QUANTIZER_MAPPING
     if not known or checkpoint.quantisation.get("transform_config"):
         raise RdkError(refusal) from unknown
+    config = deepcopy(source.runnable_config)
+    # Or for some formats it would fetch kernels from the hub, and run them.
+    config.quantization_config = checkpoint.quantisation | {"dequantize": True}
     try:
-        model = _load(source, options)
+        model = _load(source, options, config=config)
     except (ImportError, ValueError, RuntimeError, TypeError) as error:
         raise RdkError(f"{refusal}. transformers says: {first_line(error)}") from error
     if type(model.get_output_embeddings()) is not torch.nn.Linear:

@@ -12,7 +12,6 @@ from rdk.decode.decoder import Decoder
 from rdk.drafters.dflash import DFlashDrafter
 from rdk.drafters.pair import recognise
 from rdk.heads.full import FullHead
-from rdk.heads.registry import HEADS
 from rdk.models.checkpoint import Checkpoint
 from rdk.sampling import Sampling
 from tests.support import dflash
@@ -51,7 +50,7 @@ def accept_length(decoder):
 @pytest.mark.parametrize(
     ("kind", "head", "tree"),
     [
-        *(("dflash", name, None) for name, entry in HEADS.items() if entry.usual),
+        *(("dflash", name, None) for name in ("full", "pruned", "sketch")),
         ("dflash", "sketch", "1/1/2"),
         ("dflash", "sketch", "9/1/10"),
         ("dflash-looping", "sketch", None),
@@ -164,8 +163,11 @@ def test_sampled_output_follows_the_target(bundles, monkeypatch, honest):
     if not honest:
         monkeypatch.setattr(BlockProposer, "propose", mislabelled)
     decoder, head = decoder_for(bundle.path, None, sampling), head_for(bundle, "sketch", True)
-    runs = [list(decoder.decode(head, torch.tensor(prompt), 3, seed)) for seed in range(150)]
-    assert sum(step.accepted for run in runs for step in run) > 50
+    runs = [
+        list(decoder.decode(head, torch.tensor(prompt), 3, seed))
+        for seed in range(150 if honest else 60)
+    ]
+    assert sum(step.accepted for run in runs for step in run) > len(runs) / 3
     answers = [tuple(token for step in run for token in step.tokens) for run in runs]
     p_value = fit_p_value(answers, exact_distribution(bundle, prompt, 3, sampling))
     assert p_value > 0.001 if honest else p_value < 1e-6

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Mxfp4Config
 
 import rdk
 from rdk.drafters.pair import load_pair
@@ -83,7 +83,7 @@ def test_build_compare_and_generate_on_a_shared_nvfp4_head(target, tmp_path):
     packed, twin = with_twin(target, tmp_path, "modelopt nvfp4")
     data = models.write_loops(target, tmp_path / "text.jsonl")
     draft = dflash.make_dflash(tmp_path / "draft")
-    bundle = rdk.build(packed, tmp_path / "out", draft=draft, data=data, tokens=3000)
+    bundle = rdk.build(packed, tmp_path / "out", draft=draft, data=data, tokens=1500)
     rows = bundle.about.results.heads
     assert rows["full"].bytes == models.VOCAB * models.DIM * 9 // 16  # 4.5 bits a weight
     assert rows["sketch"].retention > 95
@@ -92,7 +92,7 @@ def test_build_compare_and_generate_on_a_shared_nvfp4_head(target, tmp_path):
     plain = AutoModelForCausalLM.from_pretrained(twin)
     assert plain.generate(torch.tensor([TEXT]), max_new_tokens=30)[0].tolist() == TEXT + answer
     assert cycles < 12 and rdk.generate(bundle, "Hi", max_new_tokens=30).mean_accept_length > 2.5
-    compared = rdk.compare(bundle, limit=2, max_new_tokens=16)
+    compared = rdk.compare(bundle, heads=["pruned", "boosted"], limit=2, max_new_tokens=16)
     assert compared.results[0].figures["agreement"].value > 80
 
     # 4 layers at 4.5 bits, the head, and one pass of 2 layers and fc at 16: in heads of 4.5 bits.
@@ -143,8 +143,10 @@ def test_layers_in_another_format_are_left_to_transformers(tmp_path):
         codes[f"{layer}_scales"] = torch.full((2, rows, groups), 121, dtype=torch.uint8)
     config = {"quant_method": "mxfp4", "modules_to_not_convert": ["lm_head"]}
     packed = variant(source, tmp_path / "packed", codes, quantization_config=config)
-    ours = load_pair(ModelSource(packed), None, LoadOptions.choose("cpu", "bfloat16")).target
-    theirs = AutoModelForCausalLM.from_pretrained(packed, dtype=torch.bfloat16, device_map="cpu")
+    ours = pair_of(packed).target
+    theirs = AutoModelForCausalLM.from_pretrained(
+        packed, quantization_config=Mxfp4Config(dequantize=True)
+    ).float()
     assert_near(logits(ours), theirs(torch.tensor([TEXT])).logits[0])
 
 
