@@ -8,12 +8,13 @@ from torch import Tensor
 
 from rdk.drafters.drafter import needs_an_engine
 from rdk.drafters.kinds import DFLASH, TreeShape
-from rdk.drafters.layers import check_layers, layer_settings
+from rdk.drafters.layers import check_layers, layer_settings, settings_of
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.models.checkpoint import Checkpoint
 
-_PLAIN = ("DFlashDraftModel", "DFlashSpeculator")
+_PLAIN = ("DFlashDraftModel", "DFlashSpeculator", "")
+_FULL, _SLIDING = "full_attention", "sliding_attention"
 
 
 class Reach(NamedTuple):
@@ -48,9 +49,8 @@ class DFlashConfig:
             raise RdkError(f"{checkpoint.name} needs a token for its mask_token_id, not {mask_id}")
         scale = config.get("output_multiplier") or config.get("logit_scale") or 1
         transform = LogitTransform(scale, config.get("final_logit_softcapping") or None)
-        return DFlashConfig(
-            config, config["mask_token_id"], _idle(config), _reach(config), transform
-        )
+        reach = _reach(checkpoint.name, config)
+        return DFlashConfig(config, config["mask_token_id"], _idle(config), reach, transform)
 
     def taps(self, depth: int) -> list[int]:
         """It names the layers whose outputs it reads. By default they are evenly spread."""
@@ -68,7 +68,7 @@ def is_dflash(checkpoint: Checkpoint) -> bool:
 
 def block_shape(checkpoint: Checkpoint) -> TreeShape:
     """The chain that it was trained to draft, whatever its variant."""
-    config = checkpoint.config | _nested(checkpoint)
+    config = settings_of(checkpoint) | _nested(checkpoint)
     steps = (config.get("block_size") or TreeShape.usual_for(DFLASH).tokens) - _idle(config)
     return TreeShape(steps, 1, steps + 1)
 
@@ -94,12 +94,17 @@ def _refuse_variants(checkpoint: Checkpoint, config: dict[str, Any]) -> None:
     check_layers(checkpoint, config, r"hidden_norm\.weight")
 
 
-def _reach(config: dict[str, Any]) -> list[Reach]:
+def _reach(name: str, config: dict[str, Any]) -> list[Reach]:
     """Unless the config says otherwise, just the layers that it lists as sliding are causal."""
-    count = config["num_hidden_layers"]
-    listed = [kind == "sliding_attention" for kind in config.get("layer_types") or [""] * count]
+    count = config.get("num_hidden_layers", 0)
+    kinds = config.get("layer_types") or [_FULL] * count
+    if not 0 < count <= len(kinds) or set(kinds) - {_FULL, _SLIDING}:
+        raise RdkError(f"{name} has {count} layers, each {_FULL} or {_SLIDING}, but lists {kinds}")
+    listed = [kind == _SLIDING for kind in kinds]
     sliding = [True] * count if config.get("use_swa") and not any(listed) else listed
     window = config.get("swa_window_size") or config.get("sliding_window")
+    if any(sliding) and not window:
+        raise RdkError(f"{name} has sliding layers, but no sliding_window")
     said = next((config[k] for k in ("is_causal", "causal") if config.get(k) is not None), None)
     return [
         Reach(window if sliding[i] else None, listed[i] if said is None else bool(said))

@@ -10,7 +10,14 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from rdk.drafters.drafter import DEPTHS, StepDrafter
-from rdk.drafters.layers import check_layers, check_made_for, decoder_stack, fill, layer_settings
+from rdk.drafters.layers import (
+    check_layers,
+    check_made_for,
+    decoder_stack,
+    fill,
+    layer_settings,
+    settings_of,
+)
 from rdk.drafters.small import SmallDrafter
 from rdk.logit_transform import LogitTransform
 from rdk.models.attention import cache_keyword, without_cudnn
@@ -74,7 +81,7 @@ class EagleDrafter(StepDrafter):
 
     @staticmethod
     def check(checkpoint: Checkpoint, target: ModelSource) -> None:
-        check_layers(checkpoint, checkpoint.settings)
+        check_layers(checkpoint, settings_of(checkpoint))
         check_made_for(checkpoint.name, checkpoint.config, target, "hidden_size", "vocab_size")
 
     def states(

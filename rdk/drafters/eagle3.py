@@ -114,13 +114,13 @@ class Eagle3Drafter(EagleDrafter):
 
 
 def _config(checkpoint: Checkpoint) -> dict[str, Any]:
-    """speculators norms the residual unless it says otherwise. The tensors tell the other norms."""
+    """speculators norms the residual unless it says otherwise."""
     config = layer_settings(checkpoint)
     config.setdefault("norm_before_residual", "speculators_model_type" in config)
     return config | {
         "target_hidden_size": config.get("target_hidden_size") or config.get("hidden_size"),
-        "norm_before_fc": "input_norm.weight" in checkpoint.tensors,
-        "fc_norm": "fc_norm.0.weight" in checkpoint.tensors,
+        "norm_before_fc": config.get("norm_before_fc") or "input_norm.weight" in checkpoint.tensors,
+        "fc_norm": config.get("fc_norm") or "fc_norm.0.weight" in checkpoint.tensors,
     }
 
 

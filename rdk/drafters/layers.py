@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModel
@@ -34,10 +35,40 @@ _USUAL_SETTINGS = {
 _ROPE = ("rope_parameters", "rope_scaling")
 
 
+class _Fields(msgspec.Struct):
+    """What RDK itself reads of a config. transformers checks the rest."""
+
+    num_hidden_layers: int = 1
+    vocab_size: int | None = None
+    block_size: int | None = None
+    mask_token_id: int | None = None
+    sliding_window: int | None = None
+    swa_window_size: int | None = None
+    target_hidden_size: int | None = None
+    layer_types: list[str] | None = None
+    target_layer_ids: list[int] | None = None
+    aux_hidden_state_layer_ids: list[int] | None = None
+    eagle_aux_hidden_state_layer_ids: list[int] | None = None
+    rope_parameters: dict[str, Any] | None = None
+    rope_scaling: dict[str, Any] | None = None
+    dflash_config: "_Fields | None" = None
+    eagle_config: "_Fields | None" = None
+    transformer_layer_config: "_Fields | None" = None
+
+
+def settings_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The config, with that of the layers, which speculators nests."""
+    try:
+        msgspec.convert(checkpoint.config, _Fields)
+    except msgspec.ValidationError as error:
+        raise RdkError(f"the config.json of {checkpoint.name} is wrong: {error}") from error
+    return checkpoint.config | (checkpoint.config.get("transformer_layer_config") or {})
+
+
 def layer_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     """Many configs are a copy of the target's, whatever its family. The layers are still Llama's,
     or Qwen3's if they norm their queries."""
-    config = checkpoint.settings
+    config = settings_of(checkpoint)
     family = "qwen3" if "layers.0.self_attn.q_norm.weight" in checkpoint.tensors else "llama"
     if config.get("model_type") != "qwen3" and not config.get("head_dim"):
         with loading("config", checkpoint.name):
@@ -60,10 +91,18 @@ def check_layers(checkpoint: Checkpoint, config: Mapping[str, Any], own: str = "
         raise RdkError(f"{name}: {error}") from error
     if unknown := sorted(key for key in keys if not known.fullmatch(key)):
         raise needs_an_engine(name, f"has {unknown[0]}")
+    if (count := config.get("num_hidden_layers")) != (
+        held := _layers_held(checkpoint)
+    ) and held > 1:
+        raise RdkError(f"{name} holds {held} layers, but its num_hidden_layers is {count}")
     for settings in (config, *(config.get(key) or {} for key in _ROPE)):
         for key, usual in _USUAL_SETTINGS.items():
             if settings.get(key) not in (None, usual):
                 raise needs_an_engine(name, f"sets {key} to {settings[key]}")
+
+
+def _layers_held(checkpoint: Checkpoint) -> int:
+    return len({key.split(".")[1] for key in checkpoint.tensors if key.startswith("layers.")})
 
 
 def check_made_for(name: str, config: Mapping[str, Any], target: ModelSource, *keys: str) -> None:

@@ -33,18 +33,13 @@ class Checkpoint:
             )
         self.architecture: str = next(iter(self.config.get("architectures") or ()), "")
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The config, with that of the layers, which speculators nests."""
-        return self.config | (self.config.get("transformer_layer_config") or {})
-
     @cached_property
     def quantisation(self) -> dict[str, Any]:
         """Its `quantization_config`, which older ModelOpt checkpoints keep in a file apart."""
-        for config in (self.config, self.config.get("text_config") or {}):
-            if stated := config.get("quantization_config"):
-                return dict(stated)
-        with loading("hf_quant_config.json", self.name):
+        with loading("quantization_config", self.name):
+            for config in (self.config, self.config.get("text_config") or {}):
+                if stated := config.get("quantization_config"):
+                    return dict(stated)
             file = optional_file(self.name, "hf_quant_config.json")
             return _read_json(file) | {"quant_method": "modelopt"} if file else {}
 

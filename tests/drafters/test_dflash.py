@@ -189,3 +189,20 @@ def test_a_variant_is_left_to_an_engine(target, tmp_path, cause, tensor, changes
     with pytest.raises(rdk.RdkError, match=f"{re.escape(cause)}.*--engine"):
         rdk.build(target, tmp_path / "out", draft=draft, device="cpu")
     assert recognise(Checkpoint(str(draft)))[0] == "DFLASH"  # as `--engine` needs
+
+
+@pytest.mark.parametrize(
+    ("cause", "changes"),
+    [
+        ("block_size", {"block_size": "8"}),
+        ("dflash_config.target_layer_ids", {"dflash_config": {"target_layer_ids": "0,2"}}),
+        ("mask_token_id", {"dflash_config": {}}),
+        ("holds 2 layers", {"num_hidden_layers": 1}),
+        ("linear_attention", {"layer_types": ["linear_attention"] * 2}),
+        ("no sliding_window", {"layer_types": ["sliding_attention"] * 2}),
+        ("hidden_size is 64", {"hidden_size": 64}),
+    ],
+)
+def test_a_wrong_config_gets_its_cause(target, tmp_path, cause, changes):
+    with pytest.raises(rdk.RdkError, match=cause):
+        pair_of(target, dflash.make_dflash(tmp_path, **changes))
