@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from msgspec import structs
 
 from rdk.arguments import check_tokens
 from rdk.batching import chunks
@@ -16,7 +17,8 @@ from rdk.calibrate.own_text import SAMPLING, SHORTEST, default_tokens, share_out
 from rdk.corpus.builtin import builtin_prompts
 from rdk.corpus.documents import with_options
 from rdk.corpus.sources import Data, Reader, as_corpus
-from rdk.drafters.kinds import MTP
+from rdk.drafters.dflash_config import block_shape
+from rdk.drafters.kinds import KINDS, MTP
 from rdk.drafters.pair import recognise
 from rdk.errors import RdkError
 from rdk.files import StrPath, model_reference
@@ -29,7 +31,7 @@ from rdk.serving.engine import Batch, Options, launcher_of
 from rdk.serving.process import run_job
 from rdk.stats.shingles import shingles, union
 from rdk.store.bundle import FILES, FROM_TARGET, Bundle, open_bundle
-from rdk.store.manifest import Manifest, Models, Settings, Text
+from rdk.store.manifest import Manifest, Models, Serving, Settings, Text
 from rdk.store.record import Record, read_record
 from rdk.store.workspace import workspace
 
@@ -83,10 +85,7 @@ def build_in_engine(
     reader, size = Reader(as_corpus(data), by_line=True), map_size(size, source.vocabulary)
     requests, length = _requests(source, reader, tokens or default_tokens(place))
     batches: list[Batch] = list(chunks(requests, lambda _: 1, _BATCH))
-    models = Models(source.name, source.name, MTP)
-    if draft is not None:
-        models = Models(source.name, name := model_reference(draft), recognise(Checkpoint(name))[0])
-    flags = launcher.model_flags(models, source.serving)
+    flags = launcher.model_flags(*_speculating(source, draft))
     flags += [*launcher.device_flags(place.type, place.index, dtype), *server_args]
     with workspace(out, writes=_WRITES) as work, TemporaryDirectory(prefix="rdk-") as folder:
         with Tally(progress, f"Recording in {launcher.NAME}", len(requests) * length) as tally:
@@ -104,6 +103,14 @@ def build_in_engine(
 
 
 build_in_sglang = build_in_engine
+
+
+def _speculating(source: ModelSource, draft: StrPath | None) -> tuple[Models, Serving]:
+    if draft is None:
+        return Models(source.name, source.name, MTP), source.serving
+    kind = recognise(checkpoint := Checkpoint(model_reference(draft)))[0]
+    block = str(block_shape(checkpoint)) if KINDS[kind].is_block else None
+    return Models(source.name, checkpoint.name, kind), structs.replace(source.serving, tree=block)
 
 
 def _requests(source: ModelSource, reader: Reader, tokens: int) -> tuple[Batch, int]:

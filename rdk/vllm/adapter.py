@@ -18,7 +18,7 @@ from rdk.files import model_reference
 from rdk.heads.head import Head
 from rdk.output_layer import OutputLayer
 from rdk.serving.engine import OnCycle, OnStates, Options
-from rdk.serving.hooks import after, around
+from rdk.serving.hooks import after, around, hooked
 from rdk.serving.install import installed
 from rdk.store.manifest import Models, Serving
 from rdk.vllm import layers, metrics, watching
@@ -45,8 +45,12 @@ def attach(worker: Any, options: Options) -> None:
 
     @torch.no_grad()
     def capture(original: Callable[[], Any]) -> Any:
-        with starting:
-            return original()
+        # vLLM reports every kernel that is compiled after its warm-up, and ours comes last.
+        with hooked(worker, "_maybe_activate_jit_monitor", lambda _: None), starting:
+            times = original()
+        if worker.device.type != "cpu":
+            worker._maybe_activate_jit_monitor()
+        return times
 
     around(worker, "load_model", load)
     around(worker, "determine_available_memory", size_cache)

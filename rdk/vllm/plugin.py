@@ -14,7 +14,7 @@ from typing import Any
 from rdk.serving.engine import Options
 from rdk.serving.hooks import after, around, check_points
 from rdk.vllm import drafts, metrics
-from rdk.vllm.options import check, options_in
+from rdk.vllm.options import KEY, check, entry_for, options_in
 
 TESTED = ("0.35.0",)
 
@@ -27,7 +27,7 @@ _HOOKED = {
     _WORKER: "__init__",
     "vllm.v1.worker.gpu_worker:Worker": "load_model determine_available_memory "
     "compile_or_warm_up_model execute_dummy_batch sleep reload_weights update_weights "
-    "finish_weight_update shutdown",
+    "finish_weight_update shutdown _maybe_activate_jit_monitor",
     f"{_RUNNER}.model_runner:GPUModelRunner": "execute_model sample sample_tokens",
     f"{_RUNNER}.async_utils:AsyncOutput": "get_output",
     f"{_RUNNER}.spec_decode.speculator:DraftModelSpeculator": "add_request on_requests_finished "
@@ -51,6 +51,8 @@ def _create_engine_config(
     if (options := options_in(arguments.additional_config)) is None:
         return original(arguments, usage_context, *a, **k)
     _begin()
+    # As plain JSON, which vLLM hashes for its compiler's cache.
+    arguments.additional_config = {**arguments.additional_config, KEY: entry_for(options)}
     check(options, config := original(arguments, usage_context, *a, **k))
     if getattr(usage_context, "name", None) == "OPENAI_API_SERVER":
         metrics.collect()

@@ -1,5 +1,6 @@
 """What the forks of `tests.support.vllm` do. Importing this imports what they have in common."""
 
+import gc
 import os
 import time
 import warnings
@@ -22,8 +23,10 @@ if current_platform.is_cpu():
 load_general_plugins()
 for name in ("llama_eagle", "llama_eagle3", "qwen3_dflash2", "transformers"):
     import_module(f"vllm.model_executor.models.{name}")
-for name in ("vllm.v1.engine.core", "vllm.v1.worker.gpu.model_runner", "rdk.vllm.adapter"):
-    import_module(name)
+for name in ("v1.engine.core", "v1.worker.gpu.model_runner", "entrypoints.common.cli_args"):
+    import_module(f"vllm.{name}")
+import_module("rdk.vllm.adapter")
+gc.freeze()  # vLLM collects garbage many times as it starts
 
 
 def answer(prompts, new_tokens, sampling=None, **arguments):
@@ -37,6 +40,7 @@ def answer(prompts, new_tokens, sampling=None, **arguments):
 def in_graphs(prompts, new_tokens, **arguments):
     """With how often the head's Python ran, and the files in which the host waited for the GPU."""
     llm, calls = LLM(**arguments), []
+    _answers(llm, prompts[:1], [2])  # RDK looks at the first cycle's states
     speculator = _worker(llm).model_runner.speculator
     after(speculator, "sample_draft", lambda *_, **__: calls.append("step"))
     after(speculator, "propose", lambda *_, **__: calls.append("draft"))

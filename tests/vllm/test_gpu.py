@@ -32,6 +32,7 @@ def test_the_head_runs_in_graphs_and_the_host_never_waits_for_it(bundles, kind, 
     assert run["calls"]["step"] <= len(asked[0]) < run["calls"]["draft"] / 2  # after a prefill
     assert any(file.endswith("vllm_tasks.py") for file in run["waits"])
     assert not any(Path(file).is_relative_to(Path(rdk.__file__).parent) for file in run["waits"])
+    assert "JIT compilation during inference: _scan" not in run.log
     assert run["status"][0]["audited_states"] and run["status"][0]["agreement"] > 0.8
 
 

@@ -27,7 +27,7 @@ def check(bundle, head, rdk, asked=ASKED, **arguments):
 
 
 @pytest.mark.xdist_group("looping")
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [wider(1), 2])
 def test_the_boosted_head_restores_rows_and_follows_each_requests_context(bundles, ranks):
     """Prompts come in chunks, beside requests that decode."""
     bundle = bundles("looping")

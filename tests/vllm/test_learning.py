@@ -49,7 +49,7 @@ def test_lessons_and_contexts_hold_through_chunks_preemptions_and_an_abort(bundl
 def test_auto_learns_the_context_while_it_serves(bundles, ranks):
     bundle = bundles("looping")
     prompts, lengths = copying_prompts(bundle)
-    asked, traffic = (prompts[::2], lengths[::2]), (prompts, [84] * 8)
+    asked, traffic = (prompts[::2], lengths[::2]), (prompts, [64] * 8)
     run = run_engine(
         *asked,
         task="learn",

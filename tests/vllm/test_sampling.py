@@ -10,7 +10,7 @@ from tests.support.vllm import ON_GPU, run_engine, speculating
 
 @pytest.mark.xdist_group("looping")
 def test_sampled_output_follows_the_target(bundles):
-    bundle, temperature, count = bundles("looping"), 1.75, 3000 if ON_GPU else 200
+    bundle, temperature, count = bundles("looping"), 1.75, 3000 if ON_GPU else 96
     prompt = copying_prompts(bundle)[0][0]
     run = run_engine(
         [prompt] * count,
@@ -21,6 +21,10 @@ def test_sampled_output_follows_the_target(bundles):
         **speculating(bundle.about.models, 2, draft_sample_method="probabilistic"),
     )
     answers = [tuple(tokens) for tokens in run["tokens"]]
-    for t in (1.75, 1.7, 1.6, 1.5):
-        print("P", t, fit_p_value(answers, exact_distribution(bundle, prompt, 3, Sampling(t))))
-    print("P", run["status"], run.accept_length)
+    fits, misfits = (
+        fit_p_value(answers, exact_distribution(bundle, prompt, 3, Sampling(own)))
+        for own in (temperature, 1.7 if ON_GPU else 1.6)  # what so many answers can tell apart
+    )
+    print(f"p {fits:.3f}; at another temperature, {misfits:.1e}")
+    assert fits > 0.001 > misfits
+    assert run.accept_length > 1.3 and run["status"][0]["accepted_outside_vocabulary"] > count / 4

@@ -1,5 +1,6 @@
 """The compiled CPU operators that the wheel on PyPI lacks, in torch."""
 
+import dataclasses
 import sys
 
 import torch
@@ -21,6 +22,7 @@ def register():
     _custom_ops.rms_norm, _custom_ops.rotary_embedding = rms_norm, rotate
     linear._POSSIBLE_NVFP4_KERNELS[PlatformEnum.CPU] = [linear.EmulationNvFp4LinearKernel]
     _complete_interpreter()
+    _hasten_interpreter()
     _hollow_out_torchvision()
 
 
@@ -88,6 +90,24 @@ def _complete_interpreter():
     InterpreterBuilder.create_masked_store = with_true_mask(
         InterpreterBuilder.create_masked_store, 3
     )
+
+
+def _hasten_interpreter():
+    """It would patch all of Triton's language anew for each call, and check every sum."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    builder, patch, done = interpreter.interpreter_builder, interpreter._patch_lang, set()
+
+    def patch_once(function):
+        names = function.__globals__.values()
+        if (modules := tuple(x for x in names if x is tl or x is tl.core)) not in done:
+            done.add(modules)
+            patch(function)
+        return interpreter._LangPatchScope()  # with nothing to restore
+
+    interpreter._patch_lang = patch_once
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 def _hollow_out_torchvision():
