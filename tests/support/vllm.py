@@ -45,6 +45,7 @@ def set_up():
         DO_NOT_TRACK="1",
         VLLM_ENABLE_V1_MULTIPROCESSING="0",
         VLLM_USE_FLASHINFER_SAMPLER="0",
+        VLLM_MLA_DISABLE="1",  # its prefill needs compiled attention
         OMP_NUM_THREADS="1",
         PYTHONDONTWRITEBYTECODE="",
         PYTHONPATH=os.pathsep.join(paths),
@@ -52,7 +53,7 @@ def set_up():
     )
     if not ON_GPU:
         os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_CPU_OMP_THREADS_BIND="nobind")
-        os.environ.update(CUDA_VISIBLE_DEVICES="", VLLM_MLA_DISABLE="1")  # MLA has no stand-in
+        os.environ.update(CUDA_VISIBLE_DEVICES="")
     forkserver.set_forkserver_preload(["tests.support.vllm_tasks"])
     forkserver.ensure_running()
 
