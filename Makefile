@@ -1,22 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
+VLLM_VENV ?= $(VENV)-vllm
 SGLANG ?= 1.0.1
+VLLM ?= 0.35.0
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip --disable-pip-version-check install --quiet --no-warn-conflicts
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+PIP = $(@D)/bin/pip --disable-pip-version-check install --quiet --no-warn-conflicts
+PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -n 2
 TORCH := torch==2.13.0
 
 TARGET := HuggingFaceTB/SmolLM2-360M-Instruct
 DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test lint test-core test-sglang test-matrix
+.PHONY: demo test lint test-core test-sglang test-vllm test-matrix
 
 # A seventh of the default calibration text, to be quick.
 demo: $(VENV)/.rdk
 	$(BIN)/rdk build $(TARGET) --draft $(DRAFT) --tokens 3000 --out out/demo
 	$(BIN)/rdk compare out/demo --limit 16 --max-new-tokens 48 --report out/demo.html
 
-test: lint test-core test-sglang
+test: lint test-core test-sglang test-vllm
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -30,16 +32,22 @@ test-core: $(VENV)/.dev
 test-sglang: $(VENV)/.sglang-$(SGLANG)
 	$(PYTEST) tests/sglang -m "not matrix"
 
+test-vllm: $(VLLM_VENV)/.vllm-$(VLLM)
+	$(PYTEST) tests/vllm -m "not matrix"
+
 # Every drafter with every head. SGLANG=0.5.23 runs any of these on that version.
-test-matrix: $(VENV)/.sglang-$(SGLANG)
+test-matrix: $(VENV)/.sglang-$(SGLANG) $(VLLM_VENV)/.vllm-$(VLLM)
 	$(PYTEST) tests/sglang
+	OMP_NUM_THREADS=1 $(VLLM_VENV)/bin/pytest -n 2 tests/vllm
 
 # With no GPU, take a CPU build of torch: from pip's own indexes, or else from PyTorch's.
+CPU_TORCH = $(PIP) $(TORCH)+cpu 2>/dev/null \
+	|| $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu \
+	|| echo "found no CPU build of torch: taking the usual one"
+
 $(VENV)/.rdk: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	command -v nvidia-smi >/dev/null || $(PIP) $(TORCH)+cpu 2>/dev/null \
-		|| $(PIP) $(TORCH) --index-url https://download.pytorch.org/whl/cpu \
-		|| echo "found no CPU build of torch: taking the usual one"
+	command -v nvidia-smi >/dev/null || $(CPU_TORCH)
 	$(PIP) $(TORCH) --editable .
 	touch $@
 
@@ -54,4 +62,18 @@ $(VENV)/.sglang-%: $(VENV)/.dev tests/requirements-sglang.txt
 	$(PIP) --requirement tests/requirements-sglang.txt
 	$(PIP) --no-deps sglang==$* compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
 	rm -f $(VENV)/.sglang-*
+	touch $@
+
+# vLLM's requirements clash with SGLang's. Most of its files are never imported, so none is compiled.
+$(VLLM_VENV)/.vllm-%: PIP += --no-compile
+$(VLLM_VENV)/.vllm-%: pyproject.toml tests/requirements-vllm.txt
+	$(PYTHON) -m venv $(VLLM_VENV)
+ifeq ($(shell command -v nvidia-smi),)
+	$(CPU_TORCH)
+	$(PIP) $(TORCH) --editable . pytest pytest-xdist --requirement tests/requirements-vllm.txt
+	$(PIP) --no-deps vllm==$* triton==3.9.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+else
+	$(PIP) vllm==$* --editable . pytest pytest-xdist
+endif
+	rm -f $(VLLM_VENV)/.vllm-*
 	touch $@

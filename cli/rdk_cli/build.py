@@ -29,7 +29,7 @@ def command(
     draft: Annotated[
         str | None,
         Option(
-            help="A small LM with the same tokenizer, or an EAGLE or EAGLE-3 checkpoint.",
+            help="A small LM with the same tokenizer, or an EAGLE, EAGLE-3 or DFlash drafter.",
             callback=o.each(check_model),
         ),
     ] = None,
