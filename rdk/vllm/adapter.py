@@ -29,7 +29,7 @@ from rdk.vllm.step import DraftStep
 
 def attach(worker: Any, options: Options) -> None:
     """To the three steps in which a worker loads, sizes its KV cache and captures its graphs."""
-    starting = ExitStack()
+    starting, sizes = ExitStack(), list[int]()
     worker.rdk_status = worker.rdk_flush = lambda: None  # `collective_rpc` calls every rank's
 
     def load(original: Callable[..., None], **given: Any) -> None:
@@ -38,13 +38,15 @@ def attach(worker: Any, options: Options) -> None:
 
     @torch.no_grad()
     def size_cache(original: Callable[[], int]) -> int:
-        sizes, engine = list[int](), VllmEngine(worker)
+        engine = VllmEngine(worker)
         starting.callback(engine.start_watching)
         starting.enter_context(installed(options, engine, lambda: sizes.append(original())))
         return sizes[0]
 
     @torch.no_grad()
     def capture(original: Callable[[], Any]) -> Any:
+        if not sizes:  # vLLM sizes no cache for models that need none
+            size_cache(lambda: 0)
         # vLLM reports every kernel that is compiled after its warm-up, and ours comes last.
         with hooked(worker, "_maybe_activate_jit_monitor", lambda _: None), starting:
             times = original()

@@ -1,5 +1,6 @@
 """Following each request's tokens, and its draft so far, through vLLM's model runner."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,16 @@ from torch import Tensor
 
 from rdk.kernels.context import Context, History
 from rdk.serving.hooks import after
+
+
+def on_each_start(runner: Any, hook: Callable[[int, Any], None]) -> None:
+    """`hook` gets the slot and the `NewRequestData` of each request that starts, or resumes."""
+
+    def added(_: None, scheduled: Any) -> None:
+        for request in scheduled.scheduled_new_reqs:
+            hook(runner.req_states.req_id_to_index[request.req_id], request)
+
+    after(runner, "add_requests", added)
 
 
 class Follower:
@@ -23,7 +34,7 @@ class Follower:
             self._slots = torch.full([self._spare], self._spare, device=runner.device)
             self._ends = torch.zeros_like(self._slots)
         self._all = self.history.context(self._slots)
-        after(runner.speculator, "add_request", self._added)
+        on_each_start(runner, self._started)
         after(runner, "sample", self._sampled)
 
     def context(self, requests: int) -> Context:
@@ -37,7 +48,7 @@ class Follower:
         self._all.tokens[slots, ends % self._all.tokens.shape[1]] = tokens.int()
         ends += 1
 
-    def _added(self, _: None, slot: int, request: Any) -> None:
+    def _started(self, slot: int, request: Any) -> None:
         """All of its prompt, though that may be cached or come in chunks, and after a preemption
         its answer so far."""
         self.history.start(slot, request.prefill_token_ids)

@@ -52,14 +52,9 @@ def kind_of(method: str | None) -> str | None:
     return next((kind for kind, name in METHODS.items() if name == method), method)
 
 
-def check(options: Options, config: Any) -> None:
-    """Before any worker starts. `config` is a `VllmConfig`."""
-    from rdk.models.source import ModelSource
-    from rdk.serving.chosen_head import check_files
-
+def check_server(options: Options, config: Any) -> None:
+    """`config` is a `VllmConfig`."""
     spec, parallel, target = config.speculative_config, config.parallel_config, config.model_config
-    if options == Options():
-        return
     if spec is None:
         raise RdkError("RDK needs a drafter: give --speculative-config")
     speculator = str(spec.speculator_config.speculator_class).rpartition(".")[2]
@@ -73,7 +68,9 @@ def check(options: Options, config: Any) -> None:
             parallel.data_parallel_size > 1 and target.is_moe
         ),
         "--monokernel, which would bypass its head": config.kernel_config.monokernel,
-        "prefill_context_kv_only, which makes no drafts": spec.prefill_context_kv_only,
+        "prefill_context_kv_only, which makes no drafts": getattr(
+            spec, "prefill_context_kv_only", False
+        ),
         "draft_lm_head_quantization: its head takes the place of that copy": (
             spec.draft_lm_head_quantization
         ),
@@ -83,4 +80,3 @@ def check(options: Options, config: Any) -> None:
             raise RdkError(f"RDK does not run with {what}")
     if options.record is not None and spec.uses_dynamic_speculative_decoding():
         raise RdkError("recording needs drafts of one length, not one for each batch size")
-    check_files(options, ModelSource(target.model, target.trust_remote_code))

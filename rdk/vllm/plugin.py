@@ -14,7 +14,7 @@ from typing import Any
 from rdk.serving.engine import Options
 from rdk.serving.hooks import after, around, check_points
 from rdk.vllm import drafts, metrics
-from rdk.vllm.options import KEY, check, entry_for, options_in
+from rdk.vllm.options import KEY, check_server, entry_for, options_in
 
 TESTED = ("0.35.0",)
 
@@ -28,9 +28,9 @@ _HOOKED = {
     "vllm.v1.worker.gpu_worker:Worker": "load_model determine_available_memory "
     "compile_or_warm_up_model execute_dummy_batch sleep reload_weights update_weights "
     "finish_weight_update shutdown _maybe_activate_jit_monitor",
-    f"{_RUNNER}.model_runner:GPUModelRunner": "execute_model sample sample_tokens",
+    f"{_RUNNER}.model_runner:GPUModelRunner": "add_requests execute_model sample sample_tokens",
     f"{_RUNNER}.async_utils:AsyncOutput": "get_output",
-    f"{_RUNNER}.spec_decode.speculator:DraftModelSpeculator": "add_request on_requests_finished "
+    f"{_RUNNER}.spec_decode.speculator:DraftModelSpeculator": "on_requests_finished "
     "sample_draft compute_draft_logits get_draft_top_tokens",
     f"{_LAYERS}.logits_processor:LogitsProcessor": "_apply_head",
     f"{_LAYERS}.vocab_parallel_embedding:ParallelLMHead": "__init__",
@@ -53,7 +53,15 @@ def _create_engine_config(
     _begin()
     # As plain JSON, which vLLM hashes for its compiler's cache.
     arguments.additional_config = {**arguments.additional_config, KEY: entry_for(options)}
-    check(options, config := original(arguments, usage_context, *a, **k))
+    config = original(arguments, usage_context, *a, **k)
+    if options == Options():
+        return config
+    from rdk.models.source import ModelSource
+    from rdk.serving.chosen_head import check_files
+
+    check_server(options, config)
+    target = config.model_config
+    check_files(options, ModelSource(target.model, target.trust_remote_code))
     if getattr(usage_context, "name", None) == "OPENAI_API_SERVER":
         metrics.collect()
     return config
@@ -67,6 +75,7 @@ def _worker_made(_: None, worker: Any, *args: object, **kwargs: object) -> None:
     if options != Options():
         from rdk.vllm.adapter import attach
 
+        check_server(options, worker.vllm_config)  # a caller may have made the config itself
         attach(worker, options)
 
 

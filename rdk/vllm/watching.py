@@ -13,7 +13,7 @@ from torch import Tensor
 from rdk.serving.engine import Cycle, OnCycle, OnStates
 from rdk.serving.hooks import after, around
 from rdk.serving.tap import WATCHED
-from rdk.vllm.context import Follower
+from rdk.vllm.context import Follower, on_each_start
 
 _UNWRITTEN = -768.0
 _LISTENERS = "_rdk_listeners"
@@ -114,7 +114,7 @@ class Answers:
         self._on_answer = on_answer
         self._open: dict[str, tuple[int, set[int]]] = {}  # the tokens left, and those that stop it
         self._arrived: deque[tuple[list[str], list[list[int]]]] = deque()
-        after(runner.speculator, "add_request", self._added)
+        on_each_start(runner, self._started)
         after(runner.speculator, "on_requests_finished", self._finished)
         after(runner, "sample", lambda *_: self.count())
         results(runner, lambda *cycle: self._arrived.append(cycle))
@@ -129,7 +129,7 @@ class Answers:
                     self._open[request] = left - len(tokens), stops
                     self._on_answer(tokens)
 
-    def _added(self, _: None, slot: int, request: Any) -> None:
+    def _started(self, slot: int, request: Any) -> None:
         self.count()
         sampling, written = request.sampling_params, len(request.prefill_token_ids)
         stops = {*(sampling.stop_token_ids or ()), sampling.eos_token_id}

@@ -45,6 +45,7 @@ def set_up():
         DO_NOT_TRACK="1",
         VLLM_ENABLE_V1_MULTIPROCESSING="0",
         VLLM_USE_FLASHINFER_SAMPLER="0",
+        VLLM_DISABLE_REQUEST_ID_RANDOMIZATION="1",  # the ids decide which requests are held out
         VLLM_MLA_DISABLE="1",  # its prefill needs compiled attention
         OMP_NUM_THREADS="1",
         PYTHONDONTWRITEBYTECODE="",

@@ -17,6 +17,7 @@ from rdk.errors import RdkError
 from rdk.serving.hooks import after, around
 from rdk.serving.tap import Tap
 from rdk.vllm import plugin
+from rdk.vllm.context import on_each_start
 
 if current_platform.is_cpu():
     import_module("vllm.v1.worker.cpu_worker")  # first, as it patches torch
@@ -66,6 +67,13 @@ def learn(prompts, new_tokens, traffic, **arguments):
     return result | {"status": llm.collective_rpc("rdk_status")}
 
 
+def reloading(prompts, new_tokens, weights, **arguments):
+    """The answers once the target has these other weights."""
+    llm = LLM(**arguments)
+    llm.collective_rpc("reload_weights", kwargs={"weights_path": weights})
+    return _answers(llm, prompts, new_tokens)
+
+
 def widths(prompts, new_tokens, **arguments):
     """With the width of every matrix that drafting makes."""
 
@@ -94,13 +102,13 @@ def turmoil(prompts, new_tokens, **arguments):
     def taught(lessons, tap, cycle):
         context = cycle.context
         texts = [context.tokens[slot, : context.lengths[slot]].tolist() for slot in context.slots]
-        names = [int(request.partition("-")[0]) for request in cycle.requests]
+        names = list(map(int, cycle.requests))
         ids, hidden = (lessons[x].unflatten(0, (len(names), -1)).cpu() for x in ("ids", "hidden"))
         cycles.append(list(zip(names, texts, cycle.counts.tolist(), ids, hidden, strict=True)))
 
     after(Tap, "lessons", taught)
     runner, chunks = _worker(llm).model_runner, []
-    after(runner.speculator, "add_request", lambda _, slot, new: starts.update([new.req_id]))
+    on_each_start(runner, lambda slot, request: starts.update([request.req_id]))
     after(runner, "sample", lambda result, *_: chunks.append((result[1] == 0).tolist()))
     waiting = list(enumerate(zip(prompts, new_tokens, strict=True)))
     while waiting or engine.has_unfinished_requests():

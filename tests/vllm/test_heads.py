@@ -1,5 +1,7 @@
 """Each drafter and head in `vllm.LLM`: plain decoding's output, in our own decoder's cycles."""
 
+import shutil
+
 import pytest
 
 from rdk.store.bundle import MAPS, PROBS
@@ -116,6 +118,26 @@ def test_dflash2s_selector_gets_the_logits_that_vllms_own_head_gives(tmp_path):
     theirs, ours = (run_engine(*ASKED, rdk=x, **arguments) for x in (None, {"method": "full"}))
     assert ours["tokens"] == successors_of(target, *ASKED) and ours.accept_length > 2
     assert ours["cycles"] == pytest.approx(theirs["cycles"], abs=ON_GPU)
+
+
+@pytest.mark.matrix
+def test_drafts_whose_length_goes_with_the_batch_size(bundles):
+    bundle = bundles("looping")
+    asked = copying_prompts(bundle)
+    by_size = dict(num_speculative_tokens_per_batch_size=[(1, 2, 3), (3, 4, 1)])
+    run = run_engine(*asked, rdk={"head": "auto"}, **speculating(bundle.about.models, **by_size))
+    assert run["tokens"] == plain_greedy(bundle, *asked) and run["status"][0]["accepted_drafts"]
+
+
+@pytest.mark.matrix
+def test_new_weights_leave_the_output_right_and_are_reported(bundles, tmp_path):
+    bundle = bundles("eagle")
+    other = shutil.copytree(bundle.about.models.target, tmp_path / "other")
+    tiny.edit_tensors(other, lambda x: x | {"lm_head.weight": x["lm_head.weight"].roll(2, 0)})
+    arguments = speculating(bundle.about.models) | dict(task="reloading", weights=str(other))
+    run = run_engine(PROMPTS[:1], [8], rdk={"head": bundle.path}, **arguments)
+    assert run["tokens"] == successors_of(other, PROMPTS[:1], [8])
+    assert "no longer matches the weights" in run.log
 
 
 @pytest.mark.xdist_group("eagle")

@@ -25,9 +25,7 @@ def check(target, draft, record):
     arguments = speculating(Models(str(target), str(draft), pair.kind), steps)
     run = run_engine(PROMPTS[4:5], [30], task="turmoil", rdk={"record": record}, **arguments)
     deepest, slack = 0, 0.05 if ON_GPU else 1e-3
-    for ((_, text, count, _, theirs),) in run["cycles"][
-        1:
-    ]:  # the first reads the prompt, and follows no draft
+    for ((_, text, count, _, theirs),) in run["cycles"][1:]:  # the first follows no draft
         ids = torch.tensor(text + [0] * steps)
         (ours,) = pair.drafter.states([ids], [pair.target.states([ids])[0].features])
         # Past a rejected token, only a block has the states that the text leads to.
