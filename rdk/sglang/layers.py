@@ -1,7 +1,6 @@
 """SGLang's `lm_head` modules, as RDK's output layers."""
 
 import logging
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,9 +9,9 @@ import torch
 
 from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
-from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.output_layer import OutputLayer, row_ids
 from rdk.serving.hooks import after, around
-from rdk.serving.kept_rows import keep_rows, rows_of
+from rdk.serving.lm_heads import keep_rows, on_this_rank
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +24,9 @@ def keep_quantised() -> None:
     packed: list[Any] = []
 
     def made(_: None, layer: Any, *args: object, **kwargs: object) -> None:
-        if (config := layer.quant_config) is not None:
-            stated = getattr(config, "config", None) or vars(config)
-            stated = stated | {"quant_method": config.get_name()}
-            keep_rows(layer, torch.get_default_dtype(), stated)
-            packed.extend([layer] * hasattr(layer, "weight_packed"))
+        keep_rows(layer)
+        if hasattr(layer, "weight_packed"):
+            packed.append(layer)
 
     def sharing(original: Callable[..., None], worker: Any) -> None:
         """SGLang hands the target's `weight` to the draft, and stops at a head that has none."""
@@ -75,17 +72,6 @@ def _on_this_rank(layer: Any, vocab_size: int) -> OutputLayer:
 
     if getattr(layer, "use_intel_amx_backend", False):
         raise RdkError("RDK cannot read a head that SGLang has repacked for Intel's AMX")
-    rows, ranks = rows_of(layer), get_parallel().tp_size
-    total = getattr(layer, "org_vocab_size", len(rows))  # SGLang pads past it
-    if getattr(layer, "tp_size", 1) > 1:
-        start, end = (
-            layer.shard_indices.org_vocab_start_index,
-            layer.shard_indices.org_vocab_end_index,
-        )
-        rows = rows[: end - start]
-    else:  # every rank holds it whole, but they must draft, and refit, as one
-        each = math.ceil(total / ranks)
-        start = each * get_parallel().tp_rank
-        rows = rows[start : min(start + each, total)]
-    shard = Shard(start, total, tensor_model_parallel_all_gather)
-    return OutputLayer(rows, vocab_size, shard=shard if ranks > 1 else None)
+    size = getattr(layer, "org_vocab_size", None) or len(layer.weight)  # SGLang pads past it
+    ranks = get_parallel().tp_rank, get_parallel().tp_size, tensor_model_parallel_all_gather
+    return replace(on_this_rank(layer, size, *ranks), vocab_size=vocab_size)

@@ -1,7 +1,6 @@
 """vLLM's `lm_head` modules, as RDK's output layers."""
 
 import logging
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -13,9 +12,9 @@ from vllm.distributed import get_tp_group, tensor_model_parallel_all_gather
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
 from rdk.errors import RdkError
-from rdk.output_layer import OutputLayer, Shard, row_ids
+from rdk.output_layer import OutputLayer, row_ids
 from rdk.serving.hooks import hooked
-from rdk.serving.kept_rows import keep_rows, rows_of
+from rdk.serving.lm_heads import keep_rows, on_this_rank
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +24,7 @@ def keeping_quantised() -> AbstractContextManager[None]:
 
     def made(original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
-        if (config := layer.quant_config) is not None:
-            stated = getattr(config, "config", None) or vars(config)
-            stated = stated | {"quant_method": config.get_name()}
-            keep_rows(layer, torch.get_default_dtype(), stated)
+        keep_rows(layer)
 
     return hooked(ParallelLMHead, "__init__", made)
 
@@ -56,14 +52,5 @@ def targets_layer(target: Any, vocab_size: int) -> OutputLayer | None:
 def _on_this_rank(layer: Any, size: int) -> OutputLayer:
     if not hasattr(layer, "shard_indices"):
         raise RdkError(f"RDK cannot read a head that is a {type(layer).__name__}")
-    rows, ranks = rows_of(layer), get_tp_group()
-    if layer.tp_size > 1:
-        place = layer.shard_indices  # vLLM pads past it
-        start = place.org_vocab_start_index
-        rows = rows[: min(place.org_vocab_end_index, size) - start]
-    else:  # every rank holds it whole, but they must draft, and refit, as one
-        each = math.ceil(size / ranks.world_size)
-        start = each * ranks.rank_in_group
-        rows = rows[start : min(start + each, size)]
-    shard = Shard(start, size, tensor_model_parallel_all_gather)
-    return OutputLayer(rows, size, shard=shard if ranks.world_size > 1 else None)
+    ranks = get_tp_group().rank_in_group, get_tp_group().world_size
+    return on_this_rank(layer, size, *ranks, tensor_model_parallel_all_gather)

@@ -1,19 +1,27 @@
-"""Keeping a quantised head as its checkpoint has it. An engine repacks it for its own kernels."""
+"""Reading an engine's `lm_head` module. SGLang's descends from vLLM's, and has the same names."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rdk.errors import RdkError
+from rdk.output_layer import OutputLayer, Shard
 from rdk.quantised import Quantised, Weight, stored_weight
 from rdk.serving.hooks import around
 
 _KEPT = "_rdk_rows"
 
 
-def keep_rows(layer: Any, dtype: torch.dtype, config: Mapping[str, Any] | None) -> None:
-    """For an engine's `lm_head` module, before its weights are loaded."""
+def keep_rows(layer: Any) -> None:
+    """Call it as the module is made. The engine will repack a quantised head for its own kernels,
+    so RDK keeps the rows as the checkpoint has them."""
+    if (scheme := layer.quant_config) is None:
+        return
+    config = (getattr(scheme, "config", None) or vars(scheme)) | {"quant_method": scheme.get_name()}
+    dtype = torch.get_default_dtype()
 
     def repacking(original: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
         if module is not layer:
@@ -24,7 +32,7 @@ def keep_rows(layer: Any, dtype: torch.dtype, config: Mapping[str, Any] | None) 
         except RdkError as error:  # it matters only if this head turns out to be needed
             rows = error
         saved = rows.map(torch.clone) if isinstance(rows, Quantised) else None
-        kept = None if isinstance(rows, torch.Tensor) else rows
+        kept = None if isinstance(rows, Tensor) else rows
         del rows  # which the engine may be about to quantise, and then to free
         result = original(module, *args, **kwargs)
         if saved and isinstance(kept, Quantised) and not _same(saved, kept):
@@ -35,7 +43,24 @@ def keep_rows(layer: Any, dtype: torch.dtype, config: Mapping[str, Any] | None) 
     around(layer.quant_method, "process_weights_after_loading", repacking)
 
 
-def rows_of(layer: Any) -> Weight:
+def on_this_rank(
+    layer: Any, size: int, rank: int, ranks: int, gather: Callable[[Tensor], Tensor]
+) -> OutputLayer:
+    """This rank's share of the first `size` rows."""
+    rows = _rows(layer)
+    if getattr(layer, "tp_size", 1) > 1:
+        start, end = (
+            layer.shard_indices.org_vocab_start_index,
+            layer.shard_indices.org_vocab_end_index,
+        )
+        rows = rows[: min(end, size) - start]
+    else:  # every rank holds it whole, but they must draft, and refit, as one
+        start = rank * (each := math.ceil(size / ranks))
+        rows = rows[start : min(start + each, size)]
+    return OutputLayer(rows, size, shard=Shard(start, size, gather) if ranks > 1 else None)
+
+
+def _rows(layer: Any) -> Weight:
     """With the engine's padding. They share its memory unless it has repacked them."""
     if isinstance(kept := getattr(layer, _KEPT, None), RdkError):
         raise kept
@@ -47,7 +72,7 @@ def rows_of(layer: Any) -> Weight:
             "RDK cannot read a head that the engine quantised as it loaded it: use a checkpoint "
             "that holds it quantised, or leave the head out of the quantisation"
         )
-    rows: torch.Tensor = weight.data
+    rows: Tensor = weight.data
     return rows
 
 
