@@ -33,7 +33,8 @@ class Proposal:
         return self.ids.numel()
 
     def __getitem__(self, rows: slice | Tensor) -> "Proposal":
-        return Proposal(self.probs[rows], self.ids[rows], self.vocab_size)
+        """Laid out like `top`'s copies: other strides would have torch compile during a capture."""
+        return Proposal(self.probs[rows].contiguous(), self.ids[rows].contiguous(), self.vocab_size)
 
     def top(self, *ignored: Any, **options: Any) -> tuple[Tensor, Tensor]:
         """Copies: these may be a CUDA graph's outputs, which its next replay overwrites."""

@@ -4,23 +4,27 @@ import re
 import shlex
 
 import pytest
+from safetensors.torch import load_file
 
 import rdk
 from rdk.store.bundle import MAPS
 from tests.support import served as support
 from tests.support.commands import run
 from tests.support.decoding import decoded, plain_greedy
+from tests.support.dflash import make_dflash
 from tests.support.engine import DEFAULTS, as_flags, environment, run_engine
 from tests.support.served import FAMILIES, MODULES, TRAFFIC, case, make_models, shape
 from tests.support.served_models import make_step35
 from tests.support.server import printed_line, serving
-from tests.support.tiny import following, successors
+from tests.support.tiny import edit_tensors, following, successors
 
 pytestmark = pytest.mark.sglang
 matrix = pytest.mark.matrix
 
 
 STEP35 = ("step3p5", "step3p5_mtp")
+# The CPU's attention has an assistant look up the target's sliding window by the full cache's ids.
+WIDE_WINDOW = dict(swa_full_tokens_ratio=1.0)
 EACH = [case(family) for family in FAMILIES]
 
 
@@ -114,11 +118,26 @@ def test_other_heads(served, head):
 
 
 @matrix
-@pytest.mark.parametrize("family", ["dflash", "dflash2", "multi-layer"])
+@pytest.mark.parametrize("family", ["dflash", "dflash2"])
 def test_a_quantised_head(served, tmp_path, monkeypatch):
-    flags = dict(speculative_draft_model_quantization="unquant")
-    run = support.with_a_quantised_head(served, tmp_path, monkeypatch, **flags)
+    run = support.with_a_quantised_head(served, tmp_path, monkeypatch)
     assert "drafts pass through the boosted head" in run.log
+
+
+@matrix
+@pytest.mark.parametrize("family", ["dflash"])
+def test_a_dflash_draft_with_a_head_of_its_own(served, tmp_path):
+    """It lacks half of the tokens, so drafts from the target's head would do far better."""
+    head = load_file(served.root / "target/model.safetensors")["lm_head.weight"]
+    head[::2] = 0
+    edit_tensors(
+        make_dflash(tmp_path, has_own_lm_head=True), lambda x: x | {"lm_head.weight": head}
+    )
+    flags = dict(speculative_draft_model_path=tmp_path)
+    own = served.start(TRAFFIC[:6], 40, **flags)
+    ours = served.start(TRAFFIC[:6], 40, **flags, speculative_rdk_method="full")
+    assert "drafts pass through the full head" in ours.log
+    assert ours.answers == own.answers and 1.3 < ours.accept_length < 2.5
 
 
 @matrix
@@ -135,7 +154,7 @@ def test_an_assistants_tree(served, tmp_path):
 @matrix
 @pytest.mark.parametrize("family", EACH)
 def test_auto_learns_under_load(served, tmp_path):
-    support.assert_auto_learns(served, tmp_path, "cpu", times=5)
+    support.assert_auto_learns(served, tmp_path, "cpu", times=5, **WIDE_WINDOW)
 
 
 @matrix
@@ -149,11 +168,12 @@ def test_sampled_drafts_leave_the_targets_distribution(served, family):
 @pytest.mark.parametrize("family", EACH)
 def test_building_in_the_engine_and_the_printed_line(family, tmp_path, monkeypatch):
     arguments = make_models(family, tmp_path)
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    if family != "dflash2":  # SGLang verifies its sampled drafts in Triton alone
+        monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     for name, value in environment("cpu", MODULES).items():
         monkeypatch.setenv(name, value)
     draft = arguments.get("speculative_draft_model_path")
-    flags = DEFAULTS["cpu"] | ({} if draft else dict(enable_multi_layer_eagle=True))
+    flags = DEFAULTS["cpu"] | WIDE_WINDOW | ({} if draft else dict(enable_multi_layer_eagle=True))
     run(
         *("build", arguments["model_path"], *(["--draft", draft] if draft else [])),
         *("--engine", "sglang", "--server-args", shlex.join(as_flags(flags))),

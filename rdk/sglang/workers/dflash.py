@@ -137,6 +137,6 @@ def _refuse_other_variants(worker: Any) -> None:
     if worker.block_size < 2:
         raise RdkError("a block of one token drafts nothing, so there is no head to replace")
     if worker._is_domino:
-        raise RdkError("a Domino draft adds a correction to the logits, by a path of its own")
+        raise RdkError("RDK cannot serve a Domino draft, which reads the head's rows by itself")
     if worker.lilicorr is not None:
-        raise RdkError("a LiLiCorr draft needs the full head's sum over the whole vocabulary")
+        raise RdkError("RDK cannot serve a LiLiCorr draft, which sums over every token's logit")

@@ -22,6 +22,8 @@ from rdk.sglang.workers.drafting import Drafting
 
 
 class Stepwise(Drafting):
+    """Our head takes the place of the processor's logits. What it gives is a `Proposal`."""
+
     def __init__(self, worker: Any, runners: Sequence[Any]) -> None:
         super().__init__(worker)
         spec, self._models = get_spec(), [runner.model for runner in runners]
@@ -49,7 +51,7 @@ class Stepwise(Drafting):
     def probe(self, states: Tensor) -> bool:
         zeros = torch.zeros(len(states), dtype=torch.long, device=states.device)
         batch, self._probing = LogitsMetadata(ForwardMode.DECODE), True
-        batch.req_pool_indices = zeros
+        batch.req_pool_indices, self._branch = zeros, None  # the last capture may have left one
         holds = all(
             model.logits_processor(zeros, states, model.lm_head, batch).next_token_logits
             is self._latest
@@ -70,17 +72,18 @@ class Stepwise(Drafting):
         self,
         model: int,
         original: Callable[..., Any],
-        ids: Tensor,
-        hidden: Tensor,
-        layer: Any,
-        batch: Any,
+        input_ids: Tensor,
+        hidden_states: Tensor,
+        lm_head: Any,
+        logits_metadata: Any,  # drafters pass their whole `ForwardBatch`
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        self._slots = batch.req_pool_indices
-        if len(ids) and not self._probing:
-            self._begin_step(model, ids, batch)
-        return original(ids, hidden, layer, batch, *args, **kwargs)
+        if self._history is not None:
+            self._slots = logits_metadata.req_pool_indices
+        if len(hidden_states) and not self._probing:
+            self._begin_step(model, input_ids, logits_metadata)
+        return original(input_ids, hidden_states, lm_head, logits_metadata, *args, **kwargs)
 
     def _logits(self, original: Callable[..., Any], hidden: Tensor, *a: Any, **k: Any) -> Any:
         if len(hidden) and not self._probing:
