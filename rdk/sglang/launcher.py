@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rdk.drafters.kinds import MTP, TreeShape
+from rdk.drafters.kinds import DFLASH, MTP, TreeShape
 from rdk.files import real_path
 from rdk.serving.engine import Options, Told
 from rdk.sglang.flags import FLAGS, TOKEN_MAP
@@ -70,7 +70,7 @@ def model_flags(models: Models, serving: Serving) -> list[str]:
         flags += ["--speculative-draft-model-path", models.draft]
     flags += ["--enable-multi-layer-eagle"] * serving.multi_layer
     shape = TreeShape.parse(serving.tree, models.algorithm)
-    if models.algorithm == "DFLASH":  # its block is one step to SGLang
+    if models.algorithm == DFLASH:  # its block is one step to SGLang
         return [*flags, "--speculative-num-draft-tokens", str(shape.tokens)]
     return flags + shape.server_args()
 

@@ -1,7 +1,7 @@
 """The names of vLLM's worker and speculator that RDK relies on.
 
 `step` has those of the drafter's head, `context` those of the requests' tokens, and `watching`
-those of what happens while it serves. Every hook here is on one worker's own objects.
+those of what happens while it serves.
 """
 
 from collections.abc import Callable
@@ -70,8 +70,8 @@ class VllmEngine:
         self._watchers: list[Callable[[], object]] = []
         self._states = watching.States(speculator, self._step.example.states)
         self._step.on_states = self._states.write
-        names = map(model_reference, (target.model, spec.draft_model_config.model))
-        self.models = Models(next(names), next(names), kind_of(spec.method))
+        draft = model_reference(spec.draft_model_config.model)
+        self.models = Models(model_reference(target.model), draft, kind_of(spec.method))
         self.steps = self.steps_ahead = speculator.num_speculative_steps
         self.topk = 1
         chain = f"{self.steps}/1/{self.steps + 1}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from rdk.drafters.kinds import MTP, SMALL
+from rdk.drafters.kinds import DFLASH, MTP, SMALL
 from rdk.errors import RdkError
 from rdk.serving.engine import Options
 
@@ -13,8 +13,7 @@ KEY = "rdk"
 # Each key of our entry, with the field of `Options` that it gives.
 FIELDS = {"head": "bundle"} | {x: x for x in ("method", "token_map", "probs", "record", "refit")}
 # vLLM's name for each kind of drafter.
-METHODS = {"EAGLE3": "eagle3", "EAGLE": "eagle", SMALL: "draft_model", MTP: "mtp"}
-METHODS |= {"DFLASH": "dflash"}
+METHODS = {"EAGLE3": "eagle3", "EAGLE": "eagle", SMALL: "draft_model", MTP: "mtp", DFLASH: "dflash"}
 
 _SPECULATORS = [f"{x}Speculator" for x in ("Eagle", "MTP", "StandaloneAR", "DFlash", "DFlash2")]
 _WHY_NOT = {

@@ -39,8 +39,10 @@ class DraftStep:
         self._speculator, model = speculator, speculator.model
         self.is_block: bool = speculator.method == "dflash"
         self.takes_top_k = type(speculator).__name__ == "DFlash2Speculator"
-        self._own = partial(speculator.compute_draft_logits, spec_step_idx=0)
-        self._own = partial(model.compute_candidates) if self.takes_top_k else self._own
+        logits = partial(speculator.compute_draft_logits, spec_step_idx=0)
+        self._own: Callable[[Tensor], Any] = (
+            model.compute_candidates if self.takes_top_k else logits
+        )
         self._rows_each: int = speculator.num_speculative_steps if self.is_block else 1
         self._stopping = False
         self._head: Head | None = None
@@ -100,9 +102,8 @@ class DraftStep:
         self.on_states(each := states.unflatten(0, (-1, self._rows_each)))
         if (head := self._head) is None:
             return original(hidden, *args)
-        return answer(
-            head.given(self._follower.context(len(each))) if self._follower else head, states
-        )
+        head = head.given(self._follower.context(len(each))) if self._follower else head
+        return answer(head, states)
 
     def _logits(self, head: Head, states: Tensor) -> Tensor:
         """vLLM draws from these, and verifies against its copy: both must have one dtype."""
