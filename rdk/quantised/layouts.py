@@ -14,6 +14,7 @@ _KNOWN = "fp8, NVFP4, and compressed-tensors' int8 and int4"
 _METHODS = ("compressed", "modelopt", "fp8", "fbgemm_fp8", "w8a8")  # by how their names begin
 _WEIGHTS = {"weight", "weight_packed", "weight_shape", "weight_zero_point"}
 _SCALES = {"weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale"}
+_IGNORED = ("input_", "bias")  # as are the empty tensors that engines hold in reserve
 _OTHERS = {"qweight": "GPTQ or AWQ", "weight_g_idx": "groups in activation order"}
 
 
@@ -26,7 +27,7 @@ def stored_weight(
     """From one layer's tensors, by the last part of their names, and the model's
     `quantization_config`. The codes are not copied, and an unquantised weight comes back as it is.
     """
-    named = {k: x.data for k, x in tensors.items() if not k.startswith(("input_", "bias"))}
+    named = {k: x.data for k, x in tensors.items() if x.numel() and not k.startswith(_IGNORED)}
     method = str((config or {}).get("quant_method") or "")
     codes = named.get("weight_packed", named.get("weight"))
     if codes is not None and codes.is_floating_point() and codes.element_size() > 1:

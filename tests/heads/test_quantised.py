@@ -41,6 +41,7 @@ def test_other_makers_names_for_the_same_layouts():
         weight_scale=ours.tensors["weight_scale"],
         weight_scale_2=1 / ours.tensors["weight_global_scale"][0],
         input_scale=torch.tensor(7.0),
+        w_zp=torch.empty(0),
     )
     read = stored_weight(modelopt, DIM, torch.float32, {"quant_method": "modelopt"})
     torch.testing.assert_close(read.dense(), ours.read(torch.float32).dense())
