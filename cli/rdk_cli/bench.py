@@ -42,7 +42,12 @@ def command(
         ),
     ] = None,
     engine: Annotated[
-        str, Option(metavar="|".join(LAUNCHERS), callback=o.among(list(LAUNCHERS), "engine"))
+        str,
+        Option(
+            metavar="|".join(LAUNCHERS),
+            help="What to time.",
+            callback=o.among(list(LAUNCHERS), "engine"),
+        ),
     ] = "sglang",
     result_filename: Annotated[Path | None, Option(help="Append each result as JSON.")] = None,
     as_json: o.Json = False,

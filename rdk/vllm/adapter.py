@@ -145,11 +145,15 @@ class VllmEngine:
             answers = watching.Answers(self._runner, on_answer)
 
             @torch.inference_mode()
-            def flush() -> None:
+            def save(how: Callable[[], None]) -> None:
                 answers.count()
-                on_flush()
+                how()
 
-            watching.idling(self._runner, on_idle)
+            def flush() -> None:
+                lull.end()
+                save(on_flush)
+
+            lull = watching.Lull(self._runner, partial(save, on_idle))
             watching.stopping(self._worker, flush)
             self._worker.rdk_flush = flush
 

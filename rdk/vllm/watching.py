@@ -4,6 +4,7 @@ import atexit
 from collections import deque
 from collections.abc import Callable
 from functools import cache
+from threading import Timer
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rdk.serving.tap import WATCHED
 from rdk.vllm.context import Follower, on_each_start
 
 _UNWRITTEN = -768.0
+_LULL = 10  # seconds
 _LISTENERS = "_rdk_listeners"
 
 OnTokens = Callable[[list[str], list[list[int]]], None]  # requests, and a cycle's tokens for each
@@ -107,6 +109,40 @@ def idling(runner: Any, on_idle: Callable[[], None]) -> None:
     after(runner, "execute_model", stepped)
 
 
+class Lull:
+    """Calls `on_lull` once the worker has had no work for a while, from a thread of its own.
+
+    vLLM may kill its worker with no warning, so a record cannot wait for the next request.
+    """
+
+    def __init__(self, runner: Any, on_lull: Callable[[], None]) -> None:
+        self._runner, self._on_lull = runner, on_lull
+        self._timer: Timer | None = None
+        around(runner, "execute_model", self._stepping)
+        idling(runner, self._begin)
+
+    def end(self) -> None:
+        """If `on_lull` is under way, wait for it."""
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer.join()
+            self._timer = None
+
+    def _stepping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.end()
+        return original(*args, **kwargs)
+
+    def _begin(self) -> None:
+        self._timer = Timer(_LULL, self._call)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _call(self) -> None:
+        device = self._runner.device
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            self._on_lull()
+
+
 class Answers:
     """Each request's tokens, less those that a draft carried past its end."""
 
@@ -120,7 +156,7 @@ class Answers:
         results(runner, lambda *cycle: self._arrived.append(cycle))
 
     def count(self) -> None:
-        """On the worker's own thread."""
+        """Not on the thread that they arrive on, which runs beside the worker's."""
         while self._arrived:
             for request, tokens in zip(*self._arrived.popleft(), strict=True):
                 left, stops = self._open.get(request, (0, set()))

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 import rdk
-from rdk.store.record import read_record
+from rdk.store.record import has_traffic, read_record
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.decoding import PROMPTS
@@ -80,14 +80,17 @@ def test_the_line_that_build_prints_serves_the_head_and_its_metrics(built, tmp_p
 
 
 @pytest.mark.matrix
-def test_several_api_servers_serve_the_metrics_and_sigterm_saves_the_record(built, tmp_path):
+def test_several_api_servers_serve_the_metrics_and_a_lull_saves_the_record(built, tmp_path):
     target, entry = built[1].about.models.target, {"head": "auto", "record": str(tmp_path / "rec")}
     flags = dict(speculative_config={"method": "mtp", "num_speculative_tokens": 2})
     flags |= dict(additional_config={"rdk": entry}, api_server_count=2)
     with serving(
         shlex.join(["vllm", "serve", target, *as_flags(flags)]), tmp_path / "log"
     ) as server:
-        series = served(*server, 24)[1]
+        series, deadline = served(*server, 24)[1], time.time() + 120
+        while not has_traffic(tmp_path / "rec"):
+            assert time.time() < deadline
+            time.sleep(0.5)
     assert series["rdk_accepted_drafts_total"] > 10
     assert read_record(tmp_path / "rec").calibration.whole.counts.sum() == 2 * (24 + 1)
 
