@@ -143,6 +143,8 @@ def test_new_weights_leave_the_output_right_and_are_reported(bundles, tmp_path):
 @pytest.mark.xdist_group("eagle")
 @pytest.mark.parametrize("name", [x if x == "modelopt nvfp4" else wider(x) for x in FORMATS])
 def test_a_quantised_head(bundles, tmp_path, name):
+    if name in ("fp8 by block", "deepseek fp8"):
+        pytest.skip("vLLM cannot load a head whose scales go by blocks")
     if not (ON_GPU or name.startswith("modelopt")):
         pytest.skip("vLLM has only compiled kernels for it")
     models = bundles("eagle").about.models
