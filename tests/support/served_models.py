@@ -108,7 +108,7 @@ def make_step35(folder, *, layers=3, noise=0.15, head_noise=0.0):
 
 
 def make_dflash2(folder, *, rank=16, top_k=8, **changes):
-    """DFlash's backbone, with convolutions that do little, and a selector that often overrules
+    """DFlash's backbone, with convolutions that do little, and a selector that can overrule
     the head's first choice: its drafts then depend on the logits, and not on their order alone."""
     config = json.loads((make_dflash(folder, **changes) / "config.json").read_text())
     more = dict(selector_rank=rank, selector_top_k=top_k, conv_kernel_size=2, conv_group_size=16)
