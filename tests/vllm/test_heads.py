@@ -121,6 +121,15 @@ def test_dflash2s_selector_gets_the_logits_that_vllms_own_head_gives(tmp_path):
 
 
 @pytest.mark.matrix
+def test_dflash2_with_auto(tmp_path):
+    target, draft = dflash.make_dflash_target(tmp_path / "target"), make_dflash2(tmp_path / "draft")
+    arguments = speculating(Models(str(target), str(draft), "DFLASH"), dflash.BLOCK - 1)
+    run = run_engine(*ASKED, rdk={"head": "auto"}, **arguments)
+    assert run["tokens"] == successors_of(target, *ASKED) and run.accept_length > 2
+    assert run["status"][0]["head"] == "boosted"
+
+
+@pytest.mark.matrix
 def test_drafts_whose_length_goes_with_the_batch_size(bundles):
     bundle = bundles("looping")
     asked = copying_prompts(bundle)
