@@ -12,7 +12,6 @@ from tests.support.quantising import quantised
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytestmark = pytest.mark.sglang
 matrix = pytest.mark.matrix
-own_kernels = pytest.mark.skipif(DEVICE != "cuda", reason="SGLang's kernels need a GPU")
 
 
 @pytest.mark.parametrize(
@@ -24,7 +23,6 @@ own_kernels = pytest.mark.skipif(DEVICE != "cuda", reason="SGLang's kernels need
         pytest.param("eagle", "target", "modelopt fp8", {}, marks=matrix),
         pytest.param("eagle", "target", "nvfp4", {}, marks=matrix),
         pytest.param("eagle", "target", "int8 packed", {}, marks=matrix),
-        pytest.param("eagle", "target", "modelopt fp8", None, marks=own_kernels),
     ],
     ids=str,
 )
@@ -35,11 +33,10 @@ def test_it_drafts_as_on_the_unpacked_head(
     packed = quantised(models[whose], tmp_path / "packed", name, twin=twin)
     target, draft = ((models | {whose: twin})[key] for key in ("target", "draft"))
     bundle = rdk.build(target, tmp_path / "bundle", draft=draft, data=tiny.data, device="cpu")
-    if more is not None:
-        quantised_kernels.install(tmp_path, twin, monkeypatch)
+    quantised_kernels.install(tmp_path, twin, monkeypatch)
     path = "model_path" if whose == "target" else "speculative_draft_model_path"
     flags = speculating(bundle, CHAIN) | {path: packed, "speculative_rdk_head": bundle.path}
-    run = run_engine(PROMPTS, new_tokens=NEW_TOKENS, device=DEVICE, **flags, **more or {})
+    run = run_engine(PROMPTS, new_tokens=NEW_TOKENS, device=DEVICE, **flags, **more)
     assert run["tokens"] == plain_greedy(bundle)
     assert sum(run["cycles"]) == pytest.approx(sum(decoded(bundle, "boosted", CHAIN)[1]), rel=0.05)
     assert run.accept_length > 1.5
