@@ -45,7 +45,7 @@ def summarise(bundle: Bundle, *, details: bool = False) -> None:
     verify(bundle)
     head = f"the {about.best_head} head" if about.sketch else "the map and your EAGLE drafter"
     say(f"\nServe with {head}:")
-    for engine in LAUNCHERS:
+    for engine in reversed(LAUNCHERS):  # scripts take SGLang's from the last line
         say(f"  {launcher_of(engine).serve_line(bundle)}")
     if not about.sketch:
         say("\nFor the sketch head, which still drafts rare tokens, run `rdk build` with --draft.")

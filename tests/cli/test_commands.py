@@ -79,10 +79,9 @@ def test_generate(bundles, tiny):
 
 def test_the_line_to_paste_survives_any_folder_name(bundles, tmp_path):
     folder = shutil.copytree(bundles("eagle").path, tmp_path / "it's [bold]a $(name) :smile:")
-    assert shlex.split(run("show", folder).stdout.splitlines()[-1])[-2:] == [
-        "--speculative-rdk-head",
-        str(folder),
-    ]
+    vllm, sglang = map(shlex.split, run("show", folder).stdout.splitlines()[-2:])
+    assert sglang[-2:] == ["--speculative-rdk-head", str(folder)]
+    assert json.loads(vllm[-1]) == {"rdk": {"head": str(folder)}}
 
 
 MISTAKES = {
