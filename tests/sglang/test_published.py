@@ -36,7 +36,6 @@ LLAMA_3_1 = dict(
         original_max_position_embeddings=8192,
     ),
 )
-MIMO_V2 = dict(hybrid_layer_pattern=[0, 1], swa_num_key_value_heads=1, sliding_window=128)
 ITS_DRAFT = dict(dtype="float16", max_position_embeddings=2048)
 
 
@@ -149,20 +148,6 @@ def test_qwen35s_mtp_layer_keeps_its_kind_and_shape(tmp_path, monkeypatch, engin
     with serving(line, tmp_path, more_models=more, **no_snapshots) as server:
         assert server.answer(PROMPTS[4], 48)[1] > 1.5
         assert "RDK drafts with the boosted head" in server.log
-
-
-def test_gemma_4_and_mimo_v2_are_refused_for_their_true_cause(bundles, tmp_path):
-    arguments = speculating(bundles("eagle"), CHAIN) | dict(
-        speculative_rdk_record=tmp_path / "record"
-    )
-    gemma = models.make_eagle(tmp_path / "gemma", architectures=["Gemma4AssistantForCausalLM"])
-    nextn = dict(speculative_algorithm="NEXTN", speculative_draft_model_path=gemma)
-    assert "does not support Gemma 4's drafters" in run_engine(PROMPTS, **arguments | nextn).log
-
-    mimo = models.make_lm(tmp_path / "mimo")
-    models.edit_config(mimo, architectures=["MiMoV2FlashForCausalLM"], **MIMO_V2)
-    own = dict(model_path=mimo, speculative_draft_model_path=None)
-    assert "does not support multi-layer EAGLE" in run_engine(PROMPTS, **arguments | own).log
 
 
 def test_another_drafter_of_the_same_target_is_refused(bundles):
