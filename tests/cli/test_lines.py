@@ -30,10 +30,10 @@ def test_show_prints_a_line_for_each_engine(bundles, kind, sglang, vllm):
     target, folder = bundle.about.models.target, bundle.path
     sglang, vllm = (text.format(draft=bundle.about.models.draft) for text in (sglang, vllm))
     assert run("show", folder).stdout.splitlines()[-2:] == [
-        f"  sglang serve --model-path {target} --speculative-algorithm {sglang} "
-        f"--speculative-rdk-head {folder}",
         f"""  vllm serve {target} --speculative-config '{{"method": {vllm}}}' """
         f"""--additional-config '{{"rdk": {{"head": "{folder}"}}}}'""",
+        f"  sglang serve --model-path {target} --speculative-algorithm {sglang} "
+        f"--speculative-rdk-head {folder}",
     ]
 
 
