@@ -10,13 +10,12 @@ from typer import Option
 import rdk
 from rdk.printing import printable
 from rdk.serving.engine import LAUNCHERS, Options, launcher_of
-from rdk.sglang.flags import FLAGS, TOKEN_MAP, Flag
+from rdk.sglang.flags import FLAGS, HEAD_FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
 from rdk_cli.compare import present
 from rdk_cli.console import begin, err, print_json, say, warn
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-_HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
 
 
 def _head_flag(flag: Flag) -> Any:
@@ -88,7 +87,7 @@ def command(
     --speculative-token-map and --speculative-weaker-drafter-probs, it is the prior head.
     """
     given, flags, launcher = context.params, list(context.args), launcher_of(engine)
-    chosen = {field: flag for field, flag in _HEAD_FLAGS.items() if given[flag.keyword] is not None}
+    chosen = {field: flag for field, flag in HEAD_FLAGS.items() if given[flag.keyword] is not None}
     told = launcher.read(flags)
     if backend != "engine":
         raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rdk.errors import RdkError
 from rdk.kernels.choice import times
+from rdk.output_layer import CHUNK
 from rdk.quantised import Quantised, Weight, stored_weight
 
 # For rounding activations or the KV cache, which only an engine does.
@@ -37,7 +38,7 @@ def weights_of(
 
 def unpacked(weight: Weight, device: torch.device, dtype: torch.dtype) -> Tensor:
     if isinstance(weight, Quantised):
-        return torch.cat([rows.dense() for rows in weight.to(device).split(4096)]).to(dtype)
+        return torch.cat([rows.dense() for rows in weight.to(device).split(CHUNK)]).to(dtype)
     return weight.to(device, dtype)
 
 

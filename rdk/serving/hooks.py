@@ -34,6 +34,16 @@ def after(owner: Any, name: str, hook: Callable[..., object]) -> None:
     around(owner, name, both)
 
 
+def ahead_of(owner: Any, name: str, hook: Callable[[], object]) -> None:
+    """Have `hook()` called before each call of `owner.name`."""
+
+    def both(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        hook()
+        return original(*args, **kwargs)
+
+    around(owner, name, both)
+
+
 @contextmanager
 def hooked(owner: Any, name: str, hook: Callable[..., Any]) -> Iterator[None]:
     """`around`, for a while."""

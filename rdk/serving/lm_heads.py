@@ -1,5 +1,6 @@
 """Reading an engine's `lm_head` module. SGLang's descends from vLLM's, and has the same names."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,8 @@ from rdk.errors import RdkError
 from rdk.output_layer import OutputLayer, Shard
 from rdk.quantised import Quantised, Weight, stored_weight
 from rdk.serving.hooks import around
+
+logger = logging.getLogger(__name__)
 
 _KEPT = "_rdk_rows"
 
@@ -58,6 +61,15 @@ def on_this_rank(
         start = rank * (each := math.ceil(size / ranks))
         rows = rows[start : min(start + each, size)]
     return OutputLayer(rows, size, shard=Shard(start, size, gather) if ranks > 1 else None)
+
+
+def if_readable(read: Callable[[], OutputLayer]) -> OutputLayer | None:
+    """For the target's head, which only restored rows need."""
+    try:
+        return read()
+    except RdkError as error:
+        logger.warning("RDK restores no rows: %s", error)
+        return None
 
 
 def _rows(layer: Any) -> Weight:

@@ -159,7 +159,6 @@ def _numbers(
 
 
 def _prepared(head: SketchHead, layer: OutputLayer, fitted: FittedSketch) -> Step:
-    layer.logits(
-        layer.rows(torch.zeros(ROWS, dtype=torch.long))
-    )  # so that no later audit waits for a copy to the device
+    # So that no later audit waits for a copy to the device.
+    layer.logits(layer.rows(torch.zeros(ROWS, dtype=torch.long)))
     return head.step_for(layer, fitted)

@@ -54,11 +54,11 @@ class Tap:
                 self._branches[cells][..., :depth] = branch[:WATCHED]
 
     def mark(self) -> None:
-        self.states.fill_(_UNWRITTEN)
+        mark_unwritten(self.states)
 
     def check_written(self, depths: int) -> None:
         """Whether a cycle since `mark` went through the head, in whatever graphs it ran."""
-        if (self.states[0, : min(depths, 2)] == _UNWRITTEN).all(1).any():
+        if not is_written(self.states, depths):
             raise RdkError("the engine drafts without RDK's head, by a path that RDK does not know")
 
     def lessons(self, cycle: Cycle) -> Lessons | None:
@@ -110,6 +110,15 @@ class Tap:
         found, row = same[:, 1:].view(len(tokens), self.steps - 1, self._topk).max(2)
         columns = F.pad(self._starts + row, (1, 0))
         return states.take_along_dim(columns[..., None], 1), F.pad(found, (1, 0), value=True)
+
+
+def mark_unwritten(states: Tensor) -> None:
+    states.fill_(_UNWRITTEN)
+
+
+def is_written(states: Tensor, depths: int) -> bool:
+    """Whether a draft of this depth has reached these [requests, n, d] since they were marked."""
+    return not (states[0, : min(depths, 2)] == _UNWRITTEN).all(1).any()
 
 
 def without_context(hidden: Tensor, ids: Tensor) -> Lessons:

@@ -16,7 +16,7 @@ from rdk.files import model_reference
 from rdk.heads.head import Head
 from rdk.output_layer import OutputLayer
 from rdk.serving.engine import OnCycle, OnStates, Options
-from rdk.serving.hooks import after, around
+from rdk.serving.hooks import after, ahead_of, around
 from rdk.serving.install import installed
 from rdk.sglang import layers, watching
 from rdk.sglang.flags import with_token_map
@@ -95,17 +95,13 @@ class SGLangEngine:
     def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
         from sglang.srt.managers.scheduler_components import weight_updater
 
-        def touching(original: Callable[..., Any], *args: Any) -> Any:
-            before()
-            return original(*args)
-
         def amend(reply: Any, *_: object) -> None:
             if remark := changed():
                 reply.message = f"{reply.message} {remark}"
 
         manager = weight_updater.SchedulerWeightUpdaterManager
         for name in (*_WEIGHT_UPDATES, "release_memory_occupation"):
-            around(manager, name, touching)
+            ahead_of(manager, name, before)
         for name in _WEIGHT_UPDATES:
             after(manager, name, amend)
 

@@ -44,6 +44,7 @@ FLAGS = {
 }
 REFIT = Flag("--speculative-rdk-refit", "", "Let a bundle's head learn from the server's traffic.")
 TOKEN_MAP = Flag("--speculative-token-map", "FILE", "SGLang's own: draft only the ids in this map.")
+HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
 
 # Each takes the draft step, or the head's weights, out of our reach.
 _REFUSED = ("enable_nvidia_megakernel", "enable_dp_attention", "enable_dp_lm_head")

@@ -8,13 +8,12 @@ from dataclasses import replace
 from rdk.drafters.kinds import DFLASH, MTP, TreeShape
 from rdk.files import real_path
 from rdk.serving.engine import Options, Told
-from rdk.sglang.flags import FLAGS, TOKEN_MAP
+from rdk.sglang.flags import HEAD_FLAGS
 from rdk.store.bundle import MAPS, Bundle
 from rdk.store.manifest import Models, Serving
 
 NAME, JOB, MODEL_FLAG = "SGLang", "rdk.sglang.job", "--model-path"
 
-_HEAD_FLAGS = {"token_map": TOKEN_MAP, **FLAGS}
 _RENAMED = {
     "--mem-fraction": "--mem-fraction-static",
     "--cuda-graph-max-bs": "--cuda-graph-max-bs-decode",
@@ -40,7 +39,7 @@ def current_spelling(server_args: Sequence[str]) -> list[str]:
 
 def read(flags: Sequence[str]) -> Told:
     known = _known(flags)
-    names = tuple(flag.name for flag in _HEAD_FLAGS.values())
+    names = tuple(flag.name for flag in HEAD_FLAGS.values())
     return Told(
         known.model_path,
         known.tokenizer_path or known.model_path,
@@ -88,7 +87,7 @@ def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
     stock &= not known.enable_multi_layer_eagle
     if options.head == "pruned" and not stock:
         options = replace(options, method="pruned")
-    given = {flag.name: getattr(options, field) for field, flag in _HEAD_FLAGS.items()}
+    given = {flag.name: getattr(options, field) for field, flag in HEAD_FLAGS.items()}
     return [word for pair in given.items() if pair[1] is not None for word in pair]
 
 

@@ -1,6 +1,5 @@
 """SGLang's `lm_head` modules, as RDK's output layers."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,9 +10,7 @@ from rdk.errors import RdkError
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer, row_ids
 from rdk.serving.hooks import after, around
-from rdk.serving.lm_heads import keep_rows, on_this_rank
-
-logger = logging.getLogger(__name__)
+from rdk.serving.lm_heads import if_readable, keep_rows, on_this_rank
 
 
 def keep_quantised() -> None:
@@ -53,17 +50,10 @@ def output_layer(
     d2t = None if ids is None else ids.cpu() - torch.arange(len(ids))
     ids = row_ids(d2t, own.shard.total if own.shard else len(own), vocab_size, "the draft")
     scale, cap = processor.logit_scale or 1.0, processor.final_logit_softcapping or None
-    targets = None if ids is None else _if_readable(targets_layer, vocab_size)
+    targets = None
+    if ids is not None and targets_layer is not None:
+        targets = if_readable(lambda: _on_this_rank(targets_layer, vocab_size))
     return replace(own, token_ids=ids, transform=LogitTransform(scale, cap), target=targets)
-
-
-def _if_readable(layer: Any, vocab_size: int) -> OutputLayer | None:
-    """Only restored rows need the target's head."""
-    try:
-        return None if layer is None else _on_this_rank(layer, vocab_size)
-    except RdkError as error:
-        logger.warning("RDK restores no rows: %s", error)
-        return None
 
 
 def _on_this_rank(layer: Any, vocab_size: int) -> OutputLayer:

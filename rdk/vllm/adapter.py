@@ -18,7 +18,7 @@ from rdk.files import model_reference
 from rdk.heads.head import Head
 from rdk.output_layer import OutputLayer
 from rdk.serving.engine import OnCycle, OnStates, Options
-from rdk.serving.hooks import after, around, hooked
+from rdk.serving.hooks import after, ahead_of, around, hooked
 from rdk.serving.install import installed
 from rdk.store.manifest import Models, Serving
 from rdk.vllm import layers, metrics, watching
@@ -113,12 +113,8 @@ class VllmEngine:
         self._worker.rdk_status = hook
 
     def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
-        def touching(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            before()
-            return original(*args, **kwargs)
-
         for name in ("sleep", "reload_weights", "update_weights", "shutdown"):
-            around(self._worker, name, touching)
+            ahead_of(self._worker, name, before)
         for name in ("reload_weights", "finish_weight_update"):
             after(self._worker, name, lambda *_, **__: changed())
 

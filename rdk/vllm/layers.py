@@ -1,6 +1,5 @@
 """vLLM's `lm_head` modules, as RDK's output layers."""
 
-import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -14,9 +13,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from rdk.errors import RdkError
 from rdk.output_layer import OutputLayer, row_ids
 from rdk.serving.hooks import hooked
-from rdk.serving.lm_heads import keep_rows, on_this_rank
-
-logger = logging.getLogger(__name__)
+from rdk.serving.lm_heads import if_readable, keep_rows, on_this_rank
 
 
 def keeping_quantised() -> AbstractContextManager[None]:
@@ -42,11 +39,8 @@ def targets_layer(target: Any, vocab_size: int) -> OutputLayer | None:
     """Only restored rows need it."""
     language = target.get_language_model() if hasattr(target, "get_language_model") else target
     layer = getattr(language, "lm_head", None) or getattr(target, "lm_head", None)
-    try:
-        return _on_this_rank(getattr(layer, "base_layer", layer), vocab_size)  # under any LoRA
-    except RdkError as error:
-        logger.warning("RDK restores no rows: %s", error)
-        return None
+    layer = getattr(layer, "base_layer", layer)  # under any LoRA
+    return if_readable(lambda: _on_this_rank(layer, vocab_size))
 
 
 def _on_this_rank(layer: Any, size: int) -> OutputLayer:

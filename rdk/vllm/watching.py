@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from rdk.serving.engine import Cycle, OnCycle, OnStates
-from rdk.serving.hooks import after, around
-from rdk.serving.tap import WATCHED
+from rdk.serving.hooks import after, ahead_of, around
+from rdk.serving.tap import WATCHED, is_written, mark_unwritten
 from rdk.vllm.context import Follower, on_each_start
 
-_UNWRITTEN = -768.0
 _LULL = 10  # seconds
 _LISTENERS = "_rdk_listeners"
 
@@ -40,9 +39,9 @@ class States:
             rows.index_copy_(1, self._speculator.current_draft_step.view(1), states)
 
     def are_written_by(self, draft: Callable[[], None]) -> bool:
-        self.all.fill_(_UNWRITTEN)
+        mark_unwritten(self.all)
         draft()
-        return not (self.all[0, :2] == _UNWRITTEN).all(1).any()
+        return is_written(self.all, self.all.shape[1])
 
 
 def drafts(
@@ -118,7 +117,7 @@ class Lull:
     def __init__(self, runner: Any, on_lull: Callable[[], None]) -> None:
         self._runner, self._on_lull = runner, on_lull
         self._timer: Timer | None = None
-        around(runner, "execute_model", self._stepping)
+        ahead_of(runner, "execute_model", self.end)
         idling(runner, self._begin)
 
     def end(self) -> None:
@@ -127,10 +126,6 @@ class Lull:
             self._timer.cancel()
             self._timer.join()
             self._timer = None
-
-    def _stepping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self.end()
-        return original(*args, **kwargs)
 
     def _begin(self) -> None:
         self._timer = Timer(_LULL, self._call)
