@@ -11,6 +11,7 @@ from rdk.heads.registry import NAMES, check_name
 from rdk.maps import RANKINGS
 from rdk_cli import options as o
 from rdk_cli.console import print_json, say, show_table, showing_progress
+from rdk_cli.invocation import command_line
 
 _PROMPTS = f"{o.SOURCE_HELP} Plain text has a prompt on each line."
 _a_source, _limit, _by = o.each(check_exists), o.counting("--limit"), o.among(RANKINGS, "ranking")
@@ -68,6 +69,7 @@ def command(
             progress=progress,
             **decoding,
         )
+    comparison.command = command_line(context)
     present(comparison, as_json, report)
 
 

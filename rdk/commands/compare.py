@@ -26,6 +26,7 @@ from rdk.progress import Progress, Tally, silent
 from rdk.sampling import Sampling
 from rdk.store.bundle import open_bundle
 from rdk.store.materials import Shelf, make_head
+from rdk.store.recommendation import hash_of
 
 
 @torch.no_grad()
@@ -101,4 +102,5 @@ def compare(
     }
     coverage = coverage_curves(shelf.statistics, answers)
     advise(comparison := Comparison(rows, metric, described, coverage=coverage, warnings=notes))
+    comparison.bundle_hash = hash_of(shelf.bundle)
     return comparison

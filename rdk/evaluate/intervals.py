@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 2000
+FEWEST = 8  # prompts: resampling fewer than these says little about others
 
 Sums = dict[str, NDArray[np.float64]]  # [prompts] each
 Draws = NDArray[np.float64]  # [1 + RESAMPLES]: a figure on the prompts as they are, then resampled
@@ -17,6 +18,7 @@ class Estimate:
     value: float
     low: float
     high: float
+    rough: bool = False  # whether there were too few prompts for the interval to be shown
 
 
 class Bootstrap:
@@ -34,10 +36,12 @@ def ratio(above: Draws, below: Draws) -> Draws:
     return np.divide(above, below, out=np.full_like(above, np.nan), where=below > 0)
 
 
-def estimates(figures: Mapping[str, Draws]) -> dict[str, Estimate]:
+def estimate(draws: Draws, rough: bool = False) -> Estimate:
+    low, high = np.nanpercentile(draws[1:], [2.5, 97.5])
+    return Estimate(float(draws[0]), float(low), float(high), rough)
+
+
+def estimates(figures: Mapping[str, Draws], prompts: int) -> dict[str, Estimate]:
     """Of the figures that are defined on these prompts."""
-    return {
-        name: Estimate(float(draws[0]), *map(float, np.nanpercentile(draws[1:], [2.5, 97.5])))
-        for name, draws in figures.items()
-        if np.isfinite(draws[0])
-    }
+    defined = {name: draws for name, draws in figures.items() if np.isfinite(draws[0])}
+    return {name: estimate(draws, prompts < FEWEST) for name, draws in defined.items()}

@@ -4,10 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from rdk import __version__
 from rdk.evaluate.intervals import Bootstrap, Draws, Estimate, Sums, estimates, ratio
+from rdk.maps.reach import Reach
+from rdk.store.recommendation import Recommendation
 
 RECALL_AT = 8
 Figures = dict[str, Estimate]
+_PLAIN = ("head", "map", "size", "bytes", "microseconds", "output_throughput", "identical", "error")
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,18 @@ class Row:
     histogram: dict[int, int] = field(default_factory=dict)  # cycles of each accept length
     output_throughput: float | None = None
     error: str | None = None
+    throughputs: list[float] = field(default_factory=list)  # of each start of the engine
+    identical: int | None = None  # answers that equal the reference row's
+    note: str = ""  # what a reader must know beside the label
 
     @property
     def label(self) -> str:
         return self.head if self.map is None else f"{self.head}, {self.map} {self.size:,}"
+
+    @property
+    def title(self) -> str:
+        """For people. Programs have `label`."""
+        return f"{self.label} ({self.note})" if self.note else self.label
 
 
 @dataclass
@@ -47,11 +59,38 @@ class Comparison:
     recommended: str | None = None  # a row's label
     coverage: dict[str, dict[int, float]] = field(default_factory=dict)  # by ranking and size
     warnings: list[str] = field(default_factory=list)
+    recommendation: Recommendation | None = None
+    reach: Reach | None = None  # if the drafter has rows for only some tokens
+    version: str = __version__
+    bundle_hash: str | None = None  # the SHA-256 of its manifest, which has those of its files
+    command: str | None = None  # the command line or the call that gave this
 
     def cost(self, row: Row) -> float | None:
         """The row's bytes as a share of the full head's."""
         full = self.results[0].bytes
         return row.bytes / full if row.bytes and full else None
+
+    def rows(self, *, by_category: bool = False) -> list[dict[str, Any]]:
+        """Plain values under the same keys, as for a data frame: one row for each setting.
+
+        An interval is NAME_low and NAME_high. `by_category` adds a row for each category of
+        prompts, after each setting's own, whose category is None.
+        """
+        names = dict.fromkeys(name for row in self.results for name in row.figures)
+        source = {name: getattr(self, name) for name in ("version", "bundle_hash", "command")}
+        rows = []
+        for row in self.results:
+            own = {name: getattr(row, name) for name in _PLAIN}
+            own |= {"cost": self.cost(row), "recommended": row.label == self.recommended}
+            groups = [(None, row.figures), *(row.categories.items() if by_category else ())]
+            for category, figures in groups:
+                cells = {
+                    name + end: getattr(figures.get(name), part, None)
+                    for name in names
+                    for end, part in (("", "value"), ("_low", "low"), ("_high", "high"))
+                }
+                rows.append({"label": row.label, "category": category} | own | cells | source)
+        return rows
 
     def to_json(self) -> dict[str, Any]:
         """Each figure is a number, with its interval beside it as NAME_interval."""
@@ -94,9 +133,9 @@ def fill_figures(
             if speedup:
                 own["speedup"] = speedup(row, own, full)
             if category is None:
-                row.figures = estimates(own)
+                row.figures = estimates(own, len(chosen))
             else:
-                row.categories[category] = estimates(own)
+                row.categories[category] = estimates(own, len(chosen))
 
 
 def _figures(totals: Mapping[str, Draws]) -> dict[str, Draws]:
