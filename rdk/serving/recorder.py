@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import cycle as endlessly
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ import torch
 from rdk.errors import RdkError
 from rdk.models.marks import marks_of
 from rdk.serving.engine import Cycle, Engine
-from rdk.serving.tap import WATCHED, Lessons, Tap, is_held_out
+from rdk.serving.tap import WATCHED, Lessons, Tap
 from rdk.stats.accumulator import Accumulator
 from rdk.stats.calibration import Calibration
 from rdk.store.record import RecordManifest, RecordWriter
@@ -20,6 +21,7 @@ from rdk.store.record import RecordManifest, RecordWriter
 logger = logging.getLogger(__name__)
 
 _PER_CYCLE = 4  # watched requests, in turn, so that the cost does not grow with the batch
+_HELD_OUT = (False, True, False, False, False, False)  # by order of arrival, so two are enough
 _IDLE, _BUSY = 10, 300  # seconds between two saves
 
 
@@ -52,13 +54,15 @@ class Recorder:
         self.accumulator, self._write, self._tap = accumulator, write, tap.states
         self._turn, self._unsaved = 0, False
         self._saved_at = time.monotonic()
+        turns = endlessly(_HELD_OUT)
+        self._is_held_out = lru_cache(64 * WATCHED)(lambda request: next(turns))
 
     def on_cycle(self, cycle: Cycle, lessons: Lessons | None) -> None:
         start = self._turn if self._turn < min(len(cycle.requests), WATCHED) else 0
         rows = slice(start, start + _PER_CYCLE)
         self._turn = rows.stop
         for request, states in zip(cycle.requests[rows], self._tap[rows], strict=False):
-            self.accumulator.add_states(states, is_held_out(request))
+            self.accumulator.add_states(states, self._is_held_out(request))
         if lessons:
             self.accumulator.add_lessons(lessons)
         self.save(_BUSY)

@@ -76,7 +76,7 @@ class Tap:
         (earlier, old), self._before = self._before or ([], firsts[:0]), (requests, firsts)
         places = {request: count + row for row, request in enumerate(earlier)}
         rows = [places.get(request, row) for row, request in enumerate(requests)]
-        held = [is_held_out(request, self._cycles // 4) for request in requests]
+        held = [_is_held_out(request, self._cycles // 4) for request in requests]
         host = torch.tensor([rows, held], pin_memory=firsts.is_cuda)
         place, held_out = host.to(firsts.device, non_blocking=True)
 
@@ -131,6 +131,6 @@ def without_context(hidden: Tensor, ids: Tensor) -> Lessons:
     }
 
 
-def is_held_out(request: str, stretch: int = 0) -> bool:
-    """One in six requests, or stretches of one: neighbouring states resemble each other."""
+def _is_held_out(request: str, stretch: int) -> bool:
+    """One in six stretches of a request: neighbouring states resemble each other."""
     return (zlib.crc32(request.encode()) + stretch) % 6 == 0

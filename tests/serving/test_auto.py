@@ -18,6 +18,7 @@ from rdk.serving import refit
 from rdk.serving.chosen_head import check_files
 from rdk.serving.engine import Cycle, Options
 from rdk.serving.tap import KEPT, Tap
+from rdk.store.record import read_record
 from tests.support.decoding import decoder_for
 from tests.support.mock_engine import MockEngine
 
@@ -221,3 +222,14 @@ def test_a_chains_lessons_pair_each_state_with_the_token_that_it_drafted_for(ahe
             assert (lessons["ids"].view(2, 3)[:, :ahead] == -1).all()
     assert lessons["ids"].tolist() == [5, 6, 7, 4, 3, -1]
     assert lessons["hidden"].tolist() == [[1, r, n] for r in (1, 0) for n in range(3)]
+
+
+def test_a_record_of_two_requests_has_one_to_fit_on_and_one_held_out(output, tmp_path):
+    class Two(MockEngine):
+        REQUESTS = 2
+
+    engine = Two(Options(record=str(tmp_path)), output)
+    engine.serve(traffic(0, 40))
+    engine.flush()
+    calibration = read_record(tmp_path).calibration
+    assert calibration.fit.drafter.count == len(calibration.held_out) == 20
