@@ -13,18 +13,29 @@ class Experts:
 
 @dataclass(frozen=True)
 class Stack:
-    layers: int
+    layers: float
     weights: float  # that every token passes through: not an embedding's
     bytes: float  # of those
     cache_bytes: float = 0  # for each token of a request
     experts: Experts = Experts()
+
+    def __add__(self, other: "Stack") -> "Stack":
+        one, two = self.experts, other.experts
+        count, chosen = max((one.count, one.chosen), (two.count, two.chosen))
+        return Stack(
+            self.layers + other.layers,
+            self.weights + other.weights,
+            self.bytes + other.bytes,
+            self.cache_bytes + other.cache_bytes,
+            Experts(count, chosen, one.weights + two.weights, one.bytes + two.bytes),
+        )
 
     @property
     def used(self) -> float:
         """The weights that one token is multiplied by."""
         return self.weights + self.experts.chosen * self.experts.weights
 
-    def read(self, rows: float) -> float:
+    def read(self, rows: int) -> float:
         """The bytes for so many tokens, if each chooses its experts at random."""
         experts = self.experts
         idle = (1 - experts.chosen / experts.count) ** rows

@@ -30,6 +30,9 @@ class Benchmark:
     server_args: list[str]
     environment: dict[str, str]
     answers: list[Answer] = field(repr=False)
+    token_ms: float | None = None  # what a request waits for each token after its first
+    label: str | None = None  # in an ablation, its row's
+    repeat: int | None = None  # and which of that row's runs it is, from 1
 
     def to_json(self) -> dict[str, Any]:
         return {"backend": "engine", **{k: v for k, v in asdict(self).items() if k != "answers"}}
@@ -74,4 +77,10 @@ class Bench:
             server_args=list(flags),
             environment=job.environment,
             answers=job.answers,
+            token_ms=_token_ms(job.answers),
         )
+
+
+def _token_ms(answers: Sequence[Answer]) -> float | None:
+    tokens = sum(len(answer.tokens) - 1 for answer in answers if answer.seconds)
+    return 1000 * sum(answer.seconds or 0 for answer in answers) / tokens if tokens else None

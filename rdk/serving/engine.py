@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
     import torch
     from torch import Tensor
 
+    from rdk.drafters.kinds import TreeShape
+    from rdk.drafters.outline import Outline
     from rdk.heads.head import Head
     from rdk.kernels.context import Context
     from rdk.output_layer import OutputLayer
@@ -134,12 +136,14 @@ class Told:
     kind: str | None  # of drafter
     trust_remote_code: bool
     head_flag: str | None  # the first that chooses a head
+    batch: int | None = None  # the most requests at a time
 
 
 @dataclass(frozen=True)
 class Answer:
     tokens: list[int]
     cycles: int  # 0 without speculation
+    seconds: float | None = field(default=None, compare=False)  # from its first token to its last
 
 
 class Launcher(Protocol):
@@ -147,6 +151,7 @@ class Launcher(Protocol):
 
     NAME: str
     MODEL_FLAG: str
+    BATCH_FLAG: str
     JOB: str  # the module that runs the engine for `process.run_job`
 
     def read(self, flags: Sequence[str]) -> Told: ...
@@ -157,6 +162,16 @@ class Launcher(Protocol):
 
     def head_flags(self, options: Options, flags: Sequence[str]) -> list[str]:
         """What `flags` need beside them for these options."""
+
+    def without_drafter(self, flags: Sequence[str]) -> list[str]: ...
+
+    def served_shape(self, pair: Outline, shape: TreeShape) -> TreeShape:
+        """The nearest to `shape` that it drafts with RDK's head. An `RdkError` says why not."""
+
+    def serve_command(
+        self, models: Models, serving: Serving, options: Options, more: Sequence[str] = ()
+    ) -> str:
+        """For a shell. `more` are a user's own flags, which prevail."""
 
     def serve_line(self, bundle: Bundle) -> str: ...
 

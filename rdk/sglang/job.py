@@ -28,7 +28,9 @@ def _started(flags: list[str]) -> Iterator[tuple[Generate, dict[str, str]]]:
         answers, histogram = [], Counter[int]()
         for output in engine.generate(input_ids=ids, sampling_params=sampling):
             info = output["meta_info"]
-            answers.append(Answer(list(output["output_ids"]), info.get("spec_verify_ct") or 0))
+            tokens, rate = list(output["output_ids"]), info.get("decode_throughput")
+            seconds = (len(tokens) - 1) / rate if rate else None
+            answers.append(Answer(tokens, info.get("spec_verify_ct") or 0, seconds))
             histogram.update(dict(enumerate(info.get("spec_correct_drafts_histogram") or [], 1)))
         return answers, dict(sorted(histogram.items()))
 
@@ -36,6 +38,7 @@ def _started(flags: list[str]) -> Iterator[tuple[Generate, dict[str, str]]]:
     parser = argparse.ArgumentParser("sglang", usage=argparse.SUPPRESS)
     ServerArgs.add_cli_args(parser)
     arguments = parser.parse_args(current_spelling(flags))
+    arguments.enable_metrics = True  # else it does not say when a request's first token came
     on_gpu = arguments.device in (None, "cuda") and torch.cuda.is_available()
     versions = {package: version(package) for package in ("sglang", "torch", "rdk-draft")}
     with sglang.Engine(server_args=settling_drafts(ServerArgs.from_cli_args(arguments))) as engine:

@@ -8,11 +8,13 @@ from dataclasses import replace
 from rdk.drafters.kinds import DFLASH, MTP, TreeShape
 from rdk.files import real_path
 from rdk.serving.engine import Options, Told
-from rdk.sglang.flags import HEAD_FLAGS
+from rdk.sglang.flags import HEAD_FLAGS, TOKEN_MAP
+from rdk.sglang.support import served_shape as served_shape
 from rdk.store.bundle import MAPS, Bundle
 from rdk.store.manifest import Models, Serving
 
 NAME, JOB, MODEL_FLAG = "SGLang", "rdk.sglang.job", "--model-path"
+BATCH_FLAG = "--max-running-requests"
 
 _RENAMED = {
     "--mem-fraction": "--mem-fraction-static",
@@ -46,13 +48,14 @@ def read(flags: Sequence[str]) -> Told:
         known.speculative_algorithm,
         known.trust_remote_code,
         next((word for word in flags if word.startswith(names)), None),
+        int(batch) if (batch := known.max_running_requests or "").isdecimal() else None,
     )
 
 
 def _known(flags: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--model-path", "--model", nargs="?")
-    for name in ("--tokenizer-path", "--speculative-algorithm", "--tp-size"):
+    for name in ("--tokenizer-path", "--speculative-algorithm", "--tp-size", BATCH_FLAG):
         parser.add_argument(name, nargs="?")
     parser.add_argument("--speculative-draft-model-path", "--speculative-draft-model", nargs="?")
     for name in ("--trust-remote-code", "--enable-multi-layer-eagle"):
@@ -91,18 +94,35 @@ def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
     return [word for pair in given.items() if pair[1] is not None for word in pair]
 
 
+def without_drafter(flags: Sequence[str]) -> list[str]:
+    kept, drafting = [], False
+    for word in current_spelling(flags):
+        if word.startswith("--"):
+            drafting = word.startswith(("--speculative-", "--enable-multi-layer-eagle"))
+        kept += [] if drafting else [word]
+    return kept
+
+
+def serve_command(
+    models: Models, serving: Serving, options: Options, more: Sequence[str] = ()
+) -> str:
+    flags, more = model_flags(models, serving), current_spelling(more)
+    if options.head == "pruned" and serving.dtype is None:  # format 1 did not note it
+        options = replace(options, method="pruned")  # so the plugin settles it
+    ours, start = head_flags(options, flags + more), ["sglang", "serve"]
+    if ours[::2] == [TOKEN_MAP.name]:
+        # Stock SGLang refuses a draft whose context is shorter, or whose dtype is another.
+        start.insert(0, "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1")
+        ours += ["--dtype", str(serving.dtype)]
+    return shlex.join([*start, *flags, *ours, *more])
+
+
 def serve_line(bundle: Bundle) -> str:
     """With the bundle's head. If it has none, with its map and a DRAFT of the user's."""
     about, folder = bundle.about, real_path(bundle)
     if about.sketch:
-        flags = model_flags(about.models, about.serving)
-        return shlex.join(["sglang", "serve", *flags, *head_flags(Options(str(folder)), flags)])
-    flags = model_flags(Models(about.models.target, "DRAFT", "EAGLE"), about.serving)
-    ranking = "blend" if MAPS["var"] in about.files else "freq"
-    options = Options(token_map=str(folder / MAPS[ranking]))
-    if about.serving.dtype is None:  # format 1 did not note it, and the plugin can settle it
-        flags += head_flags(replace(options, method="pruned"), flags)
-        return shlex.join(["sglang", "serve", *flags])
-    # Stock SGLang refuses a draft whose context is shorter, or whose dtype is another.
-    flags += [*head_flags(options, flags), "--dtype", about.serving.dtype]
-    return shlex.join(["SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1", "sglang", "serve", *flags])
+        return serve_command(about.models, about.serving, Options(str(folder)))
+    options = Options(
+        token_map=str(folder / MAPS["blend" if MAPS["var"] in about.files else "freq"])
+    )
+    return serve_command(Models(about.models.target, "DRAFT", "EAGLE"), about.serving, options)

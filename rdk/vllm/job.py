@@ -31,7 +31,9 @@ def _started(flags: list[str]) -> Iterator[tuple[Generate, dict[str, str]]]:
         for result in llm.generate(prompts, [sampling(**own) for _, own in batch], use_tqdm=False):
             output = result.outputs[0]
             cycles = getattr(output.spec_decode_metrics, "histogram", [])  # by accepted drafts
-            answers.append(Answer(list(output.token_ids), sum(cycles)))
+            times = result.metrics  # None with --disable-log-stats
+            seconds = times.last_token_ts - times.first_token_ts if times else None
+            answers.append(Answer(list(output.token_ids), sum(cycles), seconds))
             histogram.update(dict(enumerate(cycles, 1)))
         return answers, dict(sorted(histogram.items()))
 

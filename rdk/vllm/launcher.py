@@ -14,8 +14,11 @@ from rdk.serving.engine import Options, Told
 from rdk.store.bundle import Bundle
 from rdk.store.manifest import Models, Serving
 from rdk.vllm.options import KEY, METHODS, entry_for, kind_of
+from rdk.vllm.support import chain_for
+from rdk.vllm.support import served_shape as served_shape
 
 NAME, JOB, MODEL_FLAG = "vLLM", "rdk.vllm.job", "--model"
+BATCH_FLAG = "--max-num-seqs"
 
 _DRAFTER, _ADDITIONAL = "--speculative-config", "--additional-config"
 _SHORT = {
@@ -29,7 +32,11 @@ _SHORT = {
 def joined(flags: Sequence[str]) -> list[str]:
     """With each of the two JSON flags given once. vLLM would keep only the last, and drop ours."""
     others, objects = _apart(flags)
-    return others + [word for flag, own in objects.items() for word in (flag, json.dumps(own))]
+    return others + _as_words(objects)
+
+
+def _as_words(objects: dict[str, Any]) -> list[str]:
+    return [word for flag, own in objects.items() for word in (flag, json.dumps(own))]
 
 
 def _apart(flags: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -62,6 +69,7 @@ def read(flags: Sequence[str]) -> Told:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument(MODEL_FLAG, nargs="?")
     parser.add_argument("--tokenizer", nargs="?")
+    parser.add_argument(BATCH_FLAG, "--max_num_seqs", nargs="?")
     parser.add_argument("--trust-remote-code", action="store_true")
     known, drafter = parser.parse_known_args(others)[0], objects.get(_DRAFTER)
     return Told(
@@ -70,6 +78,7 @@ def read(flags: Sequence[str]) -> Told:
         None if drafter is None else kind_of(drafter.get("method")) or SMALL,
         known.trust_remote_code,
         f'"{KEY}" in {_ADDITIONAL}' if objects.get(_ADDITIONAL, {}).get(KEY) else None,
+        int(batch) if (batch := known.max_num_seqs or "").isdecimal() else None,
     )
 
 
@@ -80,8 +89,7 @@ def model_flags(models: Models, serving: Serving) -> list[str]:
     drafter: dict[str, Any] = {"method": METHODS[models.algorithm]}
     if (models.algorithm, models.draft) != (MTP, models.target):
         drafter["model"] = models.draft
-    shape = TreeShape.parse(serving.tree, models.algorithm)
-    chain = shape if shape.topk == 1 else TreeShape.usual_for(SMALL)  # vLLM drafts no trees
+    chain = chain_for(TreeShape.parse(serving.tree, models.algorithm))
     return [*flags, _DRAFTER, json.dumps(drafter | {"num_speculative_tokens": chain.steps})]
 
 
@@ -95,11 +103,26 @@ def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
     return [_ADDITIONAL, json.dumps({KEY: entry_for(options)})]
 
 
+def without_drafter(flags: Sequence[str]) -> list[str]:
+    others, objects = _apart(flags)
+    return others + _as_words({flag: own for flag, own in objects.items() if flag != _DRAFTER})
+
+
+def serve_command(
+    models: Models, serving: Serving, options: Options, more: Sequence[str] = ()
+) -> str:
+    flags = [*model_flags(models, serving), *more]
+    flags += head_flags(options, flags) if options != Options() else []
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(MODEL_FLAG)
+    known, others = parser.parse_known_args(joined(flags))
+    return shlex.join(["vllm", "serve", known.model, *others])  # it takes its model with no flag
+
+
 def serve_line(bundle: Bundle) -> str:
     """With the bundle's head. If it has none, with its map and a DRAFT of the user's."""
     about, folder = bundle.about, real_path(bundle)
     models, options = about.models, Options(str(folder))
     if not about.sketch:
         models, options = Models(models.target, "DRAFT", "EAGLE"), Options(str(folder), "pruned")
-    flags = model_flags(models, about.serving)[1:]  # `vllm serve` takes its model with no flag
-    return shlex.join(["vllm", "serve", *flags, *head_flags(options, flags)])
+    return serve_command(models, about.serving, options)
