@@ -27,10 +27,10 @@ from rdk.models.source import ModelSource
 from rdk.output_layer import OutputLayer
 from rdk.serving import install
 from rdk.serving.audit import Audit
-from rdk.serving.auto import room_for
 from rdk.serving.hooks import after, around
 from rdk.serving.learner import Learner
 from rdk.serving.monitor import Monitor
+from rdk.serving.room import room_for
 from rdk.stats.statistics import Statistics
 from rdk.store.contents import write_bundle
 from rdk.store.manifest import Manifest, Models, Settings, Text

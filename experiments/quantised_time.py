@@ -11,7 +11,7 @@ from rdk.evaluate.timer import microseconds
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
-from rdk.serving.audit import ROWS
+from rdk.serving.room import ROWS
 
 SIZE, DIM = 128_256, 4096
 

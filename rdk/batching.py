@@ -5,6 +5,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+CHUNK = 4096  # rows: their matmul with a d × d matrix holds a GPU for a few milliseconds
+
 
 def batches(items: Iterable[T], size: Callable[[T], int], budget: int) -> Iterator[list[T]]:
     """Group items in order, so that a group padded to its largest stays within `budget`."""

@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rdk.batching import CHUNK as CHUNK
 from rdk.errors import RdkError
 from rdk.kernels.choice import times
 from rdk.logit_transform import LogitTransform
 from rdk.quantised import Quantised, Weight
-
-CHUNK = 4096  # rows: their matmul with a d × d matrix holds a GPU for a few milliseconds
 
 
 @dataclass(frozen=True)

@@ -7,3 +7,5 @@ match     finds what followed the latest tokens earlier in the request (boosted 
 mix       raises those tokens' logits (boosted head only)
 finish    softmax over the scored tokens, then top-k
 """
+
+RANK_STEP = 64  # a row of codes is a whole number of 16-byte loads

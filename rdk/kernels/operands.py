@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rdk.kernels import RANK_STEP
 from rdk.quantised import Weight
 
-RANK_STEP = 64  # a row of codes is a whole number of 16-byte loads
 PICKS = 4  # candidates from each slice
 MAX_CANDIDATES = 256
 MAX_TILE = 256  # tokens; the scan's tiles divide this

@@ -9,9 +9,10 @@ from torch import Tensor
 from rdk.heads.head import Head
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
+from rdk.serving.room import ROWS
 
 # States at a time on a GPU, here and in a refit, so that no kernel is compiled while serving.
-ROWS = 128
+
 _EVERY = 128  # cycles between two audits of a busy server
 _SOON = 16  # cycles before the first, or before one in idle time
 _WINDOW = 512  # the latest states, on which agreement is reported

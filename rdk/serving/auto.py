@@ -1,4 +1,4 @@
-"""The head that needs no bundle, and the memory that a head needs to refit itself."""
+"""The head that needs no bundle."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +12,9 @@ from rdk.heads.boosted.numbers import Numbers
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.output_layer import CHUNK, OutputLayer
-from rdk.serving.audit import ROWS
-from rdk.serving.tap import KEPT, Lessons, without_context
+from rdk.output_layer import OutputLayer
+from rdk.serving.room import KEPT
+from rdk.serving.tap import Lessons, without_context
 from rdk.store.record import has_traffic, read_record
 
 # For each head that can be fitted so: whether it restores rows, and whether it takes the context.
@@ -25,7 +25,6 @@ ADDITIONS = {
     "sketch": (False, False),
 }
 _NO_BONUS = [0.0] * 7
-_BUFFERS = 128 << 20  # the tap, the requests' tokens, and the workspaces of the GPU's libraries
 
 
 @torch.no_grad()
@@ -64,12 +63,3 @@ def recorded_lessons(folder: Path) -> Lessons | None:
         return None
     hidden = calibration.held_out["hidden"][:KEPT]  # format 1 has states alone
     return without_context(hidden, torch.full([len(hidden)], -1, dtype=torch.int32))
-
-
-def room_for(rows: int, dim: int) -> tuple[int, int]:
-    """The most bytes that such a head holds on its device, and that a refit takes beside them."""
-    sketch = rows * (dim // 8 + 32) + 4 * dim**2
-    lessons = 2 * KEPT * dim
-    square, chunk = 8 * dim**2, 4 * min(CHUNK, rows) * dim  # float64 and float32 matrices
-    refit = max(13 * square, 7 * chunk + 4 * square) + 3 * sketch + 4 * lessons + 10 * ROWS * rows
-    return 2 * sketch + 2 * lessons + _BUFFERS, refit

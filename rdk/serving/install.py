@@ -10,11 +10,11 @@ import torch
 from rdk.errors import RdkError
 from rdk.heads.head import Head
 from rdk.kernels.context import WINDOW
-from rdk.serving.auto import room_for
 from rdk.serving.chosen_head import chosen_head
 from rdk.serving.engine import Cycle, Engine, Options
 from rdk.serving.monitor import start_monitor
 from rdk.serving.recorder import start_recording
+from rdk.serving.room import room_for
 from rdk.serving.tap import Tap
 
 logger = logging.getLogger(__name__)

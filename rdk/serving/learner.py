@@ -11,7 +11,8 @@ from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.ranks import Ranks
 from rdk.serving.refit import Refit, refit
-from rdk.serving.tap import KEPT, Lessons, Tap, without_context
+from rdk.serving.room import KEPT
+from rdk.serving.tap import Lessons, Tap, without_context
 
 _FIRST = 256  # positions before the first refit: cycles, counted for each request
 _LONGEST = 1 << 22  # between two refits

@@ -19,7 +19,7 @@ from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.reference import Step
 from rdk.output_layer import OutputLayer
 from rdk.ranks import Ranks
-from rdk.serving.audit import ROWS
+from rdk.serving.room import ROWS
 from rdk.serving.tap import Lessons
 from rdk.stats.reservoir import Reservoir
 

@@ -12,9 +12,9 @@ from rdk.kernels.choice import kernels_for
 from rdk.kernels.context import MATCHES
 from rdk.output_layer import OutputLayer
 from rdk.serving.engine import Cycle
+from rdk.serving.room import KEPT
 
 WATCHED = 64  # requests at the front of a batch
-KEPT = 8192  # lessons that a learner holds
 _BURST = 16  # cycles in a row that give lessons
 _RAREST = 64  # at least one burst in this many does
 _UNWRITTEN = -768.0

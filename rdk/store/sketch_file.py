@@ -8,7 +8,8 @@ from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.heads.sketch.fit import FittedSketch
-from rdk.kernels.operands import MAX_CANDIDATES, PICKS, RANK_STEP, Sketch
+from rdk.kernels import RANK_STEP
+from rdk.kernels.operands import MAX_CANDIDATES, PICKS, Sketch
 from rdk.output_layer import OutputLayer
 from rdk.store.fingerprint import Fingerprint
 from rdk.tensor_files import load_tensors, save_tensors

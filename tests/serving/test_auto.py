@@ -17,7 +17,8 @@ from rdk.output_layer import OutputLayer
 from rdk.serving import refit
 from rdk.serving.chosen_head import check_files
 from rdk.serving.engine import Cycle, Options
-from rdk.serving.tap import KEPT, Tap
+from rdk.serving.room import KEPT
+from rdk.serving.tap import Tap
 from rdk.store.record import read_record
 from tests.support.decoding import decoder_for
 from tests.support.mock_engine import MockEngine

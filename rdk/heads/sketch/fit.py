@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from rdk.heads.sketch.setting import Setting
 from rdk.kernels.choice import kernels_for
 from rdk.kernels.operands import Sketch, pack
 from rdk.output_layer import OutputLayer
@@ -16,17 +16,6 @@ from rdk.stats.moments import Moments
 _BLOCK = 32  # columns rounded between two updates of the rest
 _QUERY_SPREAD = 14  # of z, in int8 steps: 9 deviations fit, and rounding adds 0.04% of noise
 _ALLOWANCE = 2  # deviations of a token's own error added to its estimate
-
-
-class Setting(NamedTuple):
-    rank: int
-    hot: int
-    candidates: int
-
-    def bytes(self, rows: int, dim: int) -> int:
-        """What a step reads."""
-        scanned = rows * (self.rank // 4 + 4)  # 2-bit codes, and a 16-bit scale and bias
-        return scanned + 2 * dim * sum(self) + 4 * self.rank + 8 * self.hot
 
 
 @dataclass(frozen=True)

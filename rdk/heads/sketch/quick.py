@@ -6,18 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rdk.heads.sketch.fit import FittedSketch, Setting, SketchFitter
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.setting import Setting, safe_rank
 from rdk.heads.sketch.tune import hot_order, widest_shape
-from rdk.kernels.operands import RANK_STEP
 from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 from rdk.stats.statistics import Statistics
-
-_RANK = 0.45  # of d: the most that any real drafter that we measured has needed
-
-
-def safe_rank(dim: int) -> int:
-    return RANK_STEP * max(1, round(_RANK * dim / RANK_STEP))
 
 
 def quick_fit(

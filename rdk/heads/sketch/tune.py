@@ -9,9 +9,10 @@ from torch import Tensor
 from rdk.errors import RdkWarning
 from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
-from rdk.heads.sketch.fit import FittedSketch, Setting, SketchFitter
+from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from rdk.heads.sketch.setting import Setting, shapes
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.kernels.operands import RANK_STEP
+from rdk.kernels import RANK_STEP
 from rdk.maps.select import ranking, scores
 from rdk.output_layer import OutputLayer
 from rdk.progress import Progress, silent
@@ -20,7 +21,6 @@ from rdk.stats.statistics import Statistics
 
 BUDGET = 0.125  # of the full head's bytes
 MISSES = 0.002  # of the full head's top tokens that a sketch may miss
-_SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
 
 
 def fit_sketch(
@@ -61,7 +61,7 @@ def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
 def settings(size: int, dim: int) -> list[Setting]:
     """The cheapest first."""
     ranks = {RANK_STEP * max(1, round(dim * part / 16 / RANK_STEP)) for part in range(2, 17)}
-    every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, _shapes(size))]
+    every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, shapes(size))]
     # For a head of toy size, nothing is within the budget, and it does not matter.
     within = [setting for setting in every if setting.bytes(size, dim) <= BUDGET * 2 * size * dim]
     return sorted(within or every, key=lambda setting: setting.bytes(size, dim))
@@ -69,12 +69,7 @@ def settings(size: int, dim: int) -> list[Setting]:
 
 def widest_shape(output: OutputLayer) -> tuple[int, int]:
     """The most hot rows and candidates that a sketch of this layer gets."""
-    return max(_shapes(len(output)))
-
-
-def _shapes(size: int) -> set[tuple[int, int]]:
-    most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
-    return {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
+    return max(shapes(len(output)))
 
 
 def _misses(head: SketchHead, hidden: Tensor, wanted: Tensor) -> float:

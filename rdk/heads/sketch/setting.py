@@ -1,0 +1,28 @@
+"""A sketch's sizes. `rdk estimate` reads them without torch."""
+
+from typing import NamedTuple
+
+from rdk.kernels import RANK_STEP
+
+_RANK = 0.45  # of d: the most that any real drafter that we measured has needed
+_SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
+
+
+class Setting(NamedTuple):
+    rank: int
+    hot: int
+    candidates: int
+
+    def bytes(self, rows: int, dim: int) -> int:
+        """What a step reads."""
+        scanned = rows * (self.rank // 4 + 4)  # 2-bit codes, and a 16-bit scale and bias
+        return scanned + 2 * dim * sum(self) + 4 * self.rank + 8 * self.hot
+
+
+def safe_rank(dim: int) -> int:
+    return RANK_STEP * max(1, round(_RANK * dim / RANK_STEP))
+
+
+def shapes(size: int) -> set[tuple[int, int]]:
+    most = max(1 << (size // 32).bit_length() >> 1, 16)  # a small vocabulary gets fewer rows
+    return {(min(hot, most, size), min(candidates, most)) for hot, candidates in _SHAPES}
