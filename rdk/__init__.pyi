@@ -15,6 +15,7 @@ from .commands.load_head import load_head as load_head
 from .commands.map import write_map as write_map
 from .commands.merge import merge as merge
 from .commands.probs import write_probs as write_probs
+from .commands.push import push as push
 from .corpus.sources import Corpus as Corpus
 from .drafters.kinds import TreeShape as TreeShape
 from .errors import RdkError as RdkError

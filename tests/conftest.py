@@ -15,13 +15,26 @@ if not torch.cuda.is_available():
 import rdk
 from rdk.corpus.builtin import builtin_prompts
 from rdk.models.source import ModelSource
-from tests.support import dflash
+from tests.support import dflash, mock_hub
 from tests.support import tiny as models
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["RDK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_writes_to_a_real_hub():
+    with mock_hub.guarded():
+        yield
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """A hub on loopback, which takes the real one's place here and in new processes."""
+    with mock_hub.serving(tmp_path / "hub") as hub:
+        yield hub
 
 
 @pytest.fixture(scope="session")

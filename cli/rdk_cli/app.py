@@ -10,7 +10,7 @@ import rdk
 from rdk_cli.console import reporting
 
 _PANELS = {
-    "Bundles": ["build", "count", "merge", "show"],
+    "Bundles": ["build", "count", "merge", "show", "push"],
     "Files for engines": ["map", "probs", "convert", "check"],
     "Measuring": ["generate", "compare", "bench"],
 }

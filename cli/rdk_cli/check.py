@@ -16,7 +16,9 @@ def command(
     context: Context,
     file: Annotated[
         Path,
-        Argument(metavar="FILE", help="A map, a probability file or a bundle.", callback=o.a_path),
+        Argument(
+            metavar="FILE", help="A map, a probability file or a bundle.", callback=o.a_path_or_repo
+        ),
     ],
     model: Annotated[
         str, Option(help="The target that it is meant for.", callback=o.each(check_model))

@@ -13,7 +13,11 @@ from rdk_cli.console import begin, say
 def command(
     file: Annotated[
         Path,
-        Argument(metavar="FILE", help="A map, an EAGLE-3 checkpoint or a GGUF.", callback=o.a_path),
+        Argument(
+            metavar="FILE",
+            help="A map, an EAGLE-3 checkpoint or a GGUF.",
+            callback=o.a_path_or_repo,
+        ),
     ],
     out: o.FileOut,
     format: o.Format = None,

@@ -18,7 +18,7 @@ def command(
         Argument(
             metavar="DIR|SCORES.pt",
             help="A bundle, or one score for each token.",
-            callback=o.a_path,
+            callback=o.a_path_or_repo,
         ),
     ],
     out: o.FileOut,

@@ -16,6 +16,7 @@ from rdk.corpus.sources import check_exists
 from rdk.files import check_writable, real_path
 from rdk.maps import FORMATS
 from rdk.store.bundle import check_replaceable
+from rdk.store.hub import is_repo
 
 Check = Callable[[Any], object]
 
@@ -52,6 +53,12 @@ def a_path(path: Path) -> None:
 
 
 @each
+def a_path_or_repo(path: Path) -> None:
+    if not is_repo(path):
+        a_path(path)
+
+
+@each
 def _a_device(name: str) -> None:
     if not re.fullmatch(r"auto|(cpu|cuda|mps|[hnx]pu|xla|mtia|musa|mlu)(:\d+)?", name):
         raise rdk.RdkError(f"device {name!r} is not available: name cpu, cuda, cuda:1 or auto")
@@ -68,7 +75,9 @@ def _a_report(path: Path) -> None:
 MODEL_HELP = "The target: a hub name or a folder."
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, callback=each(check_model))]
 a_bundle, _replaceable = each(rdk.open_bundle), each(check_replaceable)
-BundleIn = Annotated[Path, Argument(metavar="DIR", help="A bundle.", callback=a_bundle)]
+BundleIn = Annotated[
+    Path, Argument(metavar="DIR", help="A bundle: a folder or a hub repo.", callback=a_bundle)
+]
 BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -1,7 +1,5 @@
 """`rdk check`: judging a map, probability file or bundle against a model, without its weights."""
 
-from pathlib import Path
-
 from rdk.arguments import check_tokens
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.corpus.turns import take_turns
@@ -9,6 +7,7 @@ from rdk.errors import RdkError
 from rdk.files import StrPath
 from rdk.maps.coverage import coverage
 from rdk.models.source import ModelSource
+from rdk.store.hub import located
 from rdk.store.verdict import Verdict, judge
 
 COVERAGE_TOKENS = 1_000_000
@@ -30,7 +29,7 @@ def check(
     if reader.names and notes:
         raise RdkError(f"coverage needs a tokenizer: {notes[0]}")
     spell = str if notes else source.tokenizer.convert_ids_to_tokens
-    verdict, ids = judge(Path(file), str(model), vocabulary, values, spell)
+    verdict, ids = judge(located(file), str(model), vocabulary, values, spell)
     verdict.warnings[:0] = notes
     if reader.names:
         excerpts = take_turns(reader, source.encoder, tokens)

@@ -8,6 +8,7 @@ from rdk.files import StrPath
 from rdk.maps.load import read_map
 from rdk.store.bundle import MAPS, open_bundle
 from rdk.store.exports import export_map
+from rdk.store.hub import located
 from rdk.store.manifest import MANIFEST
 from rdk.store.origin import read_origin
 
@@ -24,7 +25,7 @@ def convert(
 
     `values` says whether a vector that could be either holds "ids" or "offsets".
     """
-    source, out = Path(source), Path(out)
+    source, out = located(source), Path(out)
     if (source / MANIFEST).is_file():
         source = open_bundle(source).file(MAPS["blend"])
     origin = read_origin(source)

@@ -15,6 +15,7 @@ from rdk.maps.select import scores, select, size_to_cover, top_ids, warn_if_fill
 from rdk.store.bundle import open_bundle
 from rdk.store.contents import statistics_of
 from rdk.store.exports import export_map
+from rdk.store.hub import is_repo
 from rdk.store.origin import Origin, read_origin
 from rdk.tensor_files import as_vector
 
@@ -36,11 +37,11 @@ def write_map(
     `source` is a bundle, or a .pt of scores whose plain top is taken. `by` is "freq", "var",
     "mean" or "blend": by default "blend", or "freq" for a bundle of counts alone.
     """
-    source, out = Path(source), Path(out)
     if (size is None) == (coverage is None):
         raise RdkError("give either --size or --coverage")
-    if source.is_dir():
-        bundle = open_bundle(source)
+    bundle = open_bundle(source) if is_repo(source) or Path(source).is_dir() else None
+    source, out = Path(bundle or source), Path(out)
+    if bundle:
         statistics, vocabulary = statistics_of(bundle), bundle.about.vocabulary
         by = by or ("blend" if statistics.target.count else "freq")
         values = scores(statistics, by)[: vocabulary.tokens]

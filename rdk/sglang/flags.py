@@ -27,7 +27,8 @@ FLAGS = {
     "bundle": Flag(
         "--speculative-rdk-head",
         "DIR",
-        "Draft with the head of this RDK bundle, or with `auto`: one that the server fits itself.",
+        "Draft with the head of this RDK bundle, a folder or a hub repo; or with `auto`: one that "
+        "the server fits itself.",
     ),
     "method": Flag(
         "--speculative-rdk-method",

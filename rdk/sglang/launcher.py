@@ -88,10 +88,15 @@ def head_flags(options: Options, flags: Sequence[str]) -> list[str]:
     stock = known.speculative_algorithm == "EAGLE" and known.tp_size in (None, "1")
     stock &= known.speculative_draft_model_path not in (None, known.model_path)
     stock &= not known.enable_multi_layer_eagle
-    if options.head == "pruned" and not stock:
+    if _is_bare_map(options) and not stock:
         options = replace(options, method="pruned")
     given = {flag.name: getattr(options, field) for field, flag in HEAD_FLAGS.items()}
     return [word for pair in given.items() if pair[1] is not None for word in pair]
+
+
+def _is_bare_map(options: Options) -> bool:
+    """Without opening a bundle, which may not be on the hub yet."""
+    return options.bundle is None and options.head == "pruned"
 
 
 def without_drafter(flags: Sequence[str]) -> list[str]:
@@ -107,7 +112,7 @@ def serve_command(
     models: Models, serving: Serving, options: Options, more: Sequence[str] = ()
 ) -> str:
     flags, more = model_flags(models, serving), current_spelling(more)
-    if options.head == "pruned" and serving.dtype is None:  # format 1 did not note it
+    if _is_bare_map(options) and serving.dtype is None:  # format 1 did not note it
         options = replace(options, method="pruned")  # so the plugin settles it
     ours, start = head_flags(options, flags + more), ["sglang", "serve"]
     if ours[::2] == [TOKEN_MAP.name]:
@@ -119,10 +124,10 @@ def serve_command(
 
 def serve_line(bundle: Bundle) -> str:
     """With the bundle's head. If it has none, with its map and a DRAFT of the user's."""
-    about, folder = bundle.about, real_path(bundle)
+    about, name = bundle.about, bundle.reference
     if about.sketch:
-        return serve_command(about.models, about.serving, Options(str(folder)))
-    options = Options(
-        token_map=str(folder / MAPS["blend" if MAPS["var"] in about.files else "freq"])
-    )
+        return serve_command(about.models, about.serving, Options(name))
+    folder = real_path(bundle) if "@" in name else name  # SGLang takes a repo, but no revision
+    ranking = "blend" if MAPS["var"] in about.files else "freq"
+    options = Options(token_map=f"{folder}/{MAPS[ranking]}")
     return serve_command(Models(about.models.target, "DRAFT", "EAGLE"), about.serving, options)

@@ -1,5 +1,6 @@
 """The folder that `rdk build` and `rdk count` write. docs/bundle.md describes it."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ import msgspec
 
 from rdk.errors import RdkError
 from rdk.files import StrPath, check_writable, file_digest, real_path, replace_file, require_file
+from rdk.store.hub import is_repo, located
 from rdk.store.manifest import MANIFEST, Manifest, read_json
 
 STATISTICS = "statistics.safetensors"
@@ -39,6 +41,7 @@ class Bundle:
 
     path: Path
     manifest: dict[str, Any]
+    repo: str | None = None  # if it is on the hub; `path` is then the copy on this machine
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -48,8 +51,29 @@ class Bundle:
         """The manifest, typed."""
         return msgspec.convert(self.manifest, Manifest)
 
+    @property
+    def reference(self) -> str:
+        """How a command names it, from any working directory."""
+        return self.repo or str(real_path(self.path))
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of its heads and maps, which a pushed copy keeps."""
+        files = {name: digest for name, digest in self.about.files.items() if name != STATISTICS}
+        fitted = [files, self.manifest.get("boost"), self.manifest.get("affinity")]
+        return hashlib.sha256(json.dumps(fitted, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def has_statistics(self) -> bool:
+        return STATISTICS in self.about.files
+
     def file(self, name: str) -> Path:
         """One of the bundle's files, once it is known to be as it was written."""
+        if name == STATISTICS and not self.has_statistics:
+            raise RdkError(
+                f"this needs the statistics, and {self.repo or self.path} was pushed without them: "
+                "use the folder that it was built in, or have it pushed with --statistics"
+            )
         if name not in self.about.files:
             raise RdkError(f"{self.path} was built with no {name}")
         require_file(path := self.path / name)
@@ -59,15 +83,21 @@ class Bundle:
 
 
 def open_bundle(path: StrPath) -> Bundle:
-    """Read a bundle's manifest. Every call that takes a bundle also takes its path."""
-    path = Path(path)
+    """A folder, or OWNER/NAME[@REVISION] on the hub. So too wherever a bundle is named."""
+    if isinstance(path, Bundle) and path.repo:
+        return path
+    return read_bundle(located(path), os.fspath(path) if is_repo(path) else None)
+
+
+def read_bundle(path: Path, repo: str | None = None) -> Bundle:
+    """Never asks the hub."""
     if not real_path(path).is_dir():
         raise RdkError(f"{path} {'is not a bundle folder' if path.exists() else 'does not exist'}")
     take_incoming(path)
     if not (path / MANIFEST).is_file():
         raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")
     read_json(path / MANIFEST, Manifest)
-    return Bundle(path, json.loads((path / MANIFEST).read_bytes()))
+    return Bundle(path, json.loads((path / MANIFEST).read_bytes()), repo)
 
 
 def take_incoming(folder: Path) -> None:
@@ -98,7 +128,7 @@ def check_replaceable(out: StrPath, writes: Collection[str] = ()) -> Collection[
     path, old = real_path(out), {}
     if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {WORK, "lost+found"}):
         try:
-            old = open_bundle(path).about.files
+            old = read_bundle(path).about.files
         except RdkError as error:
             raise RdkError(f"will not overwrite {path}: {error}") from error
     for name in sorted({MANIFEST, *writes}):

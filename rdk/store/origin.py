@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rdk.errors import RdkError, RdkWarning
 from rdk.files import file_digest, save_bytes
-from rdk.store.bundle import open_bundle
+from rdk.store.bundle import read_bundle
 from rdk.store.manifest import Manifest
 from rdk.vocabulary import Vocabulary
 
@@ -49,7 +49,7 @@ def read_origin(file: Path) -> Origin | None:
         message = f"{file} is damaged or was replaced: it is not what {_beside(file)} describes"
         warnings.warn(message, RdkWarning, stacklevel=2)
     try:
-        bundle = open_bundle(file.parent)
+        bundle = read_bundle(file.parent)
     except (OSError, RdkError):
         return None
     if file.name not in bundle.about.files or not file.is_file():

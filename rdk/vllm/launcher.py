@@ -9,7 +9,6 @@ from typing import Any
 
 from rdk.drafters.kinds import MTP, SMALL, TreeShape
 from rdk.errors import RdkError
-from rdk.files import real_path
 from rdk.serving.engine import Options, Told
 from rdk.store.bundle import Bundle
 from rdk.store.manifest import Models, Serving
@@ -121,8 +120,8 @@ def serve_command(
 
 def serve_line(bundle: Bundle) -> str:
     """With the bundle's head. If it has none, with its map and a DRAFT of the user's."""
-    about, folder = bundle.about, real_path(bundle)
-    models, options = about.models, Options(str(folder))
+    about, name = bundle.about, bundle.reference
+    models, options = about.models, Options(name)
     if not about.sketch:
-        models, options = Models(models.target, "DRAFT", "EAGLE"), Options(str(folder), "pruned")
+        models, options = Models(models.target, "DRAFT", "EAGLE"), Options(name, "pruned")
     return serve_command(models, about.serving, options)

@@ -1,0 +1,70 @@
+"""The README.md of a bundle on the hub."""
+
+import json
+import os
+from dataclasses import replace
+
+from rdk.markup import fenced, markdown
+from rdk.serving.engine import LAUNCHERS, launcher_of
+from rdk.store.bundle import Bundle
+from rdk.store.manifest import Manifest
+
+
+def model_card(bundle: Bundle) -> str:
+    bundle = _with_placeholders(bundle)
+    about, models = bundle.about, bundle.about.models
+    on_hub = sorted({models.target, models.draft} - {"MODEL", "DRAFT", None}, key=str)
+    metadata = {"library_name": "rdk", "tags": ["speculative-decoding"], "base_model": on_hub}
+    what = f"The {about.best_head} draft head" if about.sketch else "Token maps"
+    facts = {
+        "target": models.target,
+        "drafter": f"{models.draft} ({models.algorithm})" if models.draft else "none",
+        "calibration text": f"{about.data.tokens:,} tokens",
+        "token maps": f"{about.settings.size:,} of {about.vocabulary.size:,} ids",
+        "statistics": "included" if bundle.has_statistics else "left out",
+        "built by": f"RDK {about.rdk}",
+        "bundle's hash": bundle.digest,
+    }
+    header = [f"{key}: {json.dumps(value)}" for key, value in metadata.items() if value]
+    parts = [
+        "\n".join(["---", *header, "---"]),
+        f"# {what} for {markdown(models.target)}",
+        "An RDK bundle, for speculative decoding. It changes how tokens are drafted. The target "
+        "still verifies each draft, so its output does not change.",
+        "\n".join(f"- **{name}:** {markdown(fact)}" for name, fact in facts.items()),
+        "## Serving",
+        "With RDK installed beside the engine:",
+        *(fenced(launcher_of(engine).serve_line(bundle)) for engine in LAUNCHERS),
+        *_measured(about),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _with_placeholders(bundle: Bundle) -> Bundle:
+    """A folder of this machine is of no use to a reader."""
+    models = dict(bundle.manifest["models"])
+    for role, placeholder in (("target", "MODEL"), ("draft", "DRAFT")):
+        if os.path.isabs(name := bundle.manifest["models"][role] or ""):
+            models[role] = "MODEL" if name == bundle.about.models.target else placeholder
+    return replace(bundle, manifest=bundle.manifest | {"models": models})
+
+
+def _measured(about: Manifest) -> list[str]:
+    if (results := about.results) is None:
+        return []
+    heads = {name: (own.bytes, own.retention) for name, own in results.heads.items()}
+    text = f"on {results.positions:,} held-out positions of the calibration text"
+    if boost := about.boost:
+        heads["boosted"] = boost.variants[boost.kept].bytes, boost.variants[boost.kept].retention
+        text += f" ({boost.positions:,} for boosted)"
+    rows = [
+        f"| {markdown(name)} | {read / 1e6:,.2f} | {'n/a' if kept is None else f'{kept:.1f}'} |"
+        for name, (read, kept) in heads.items()
+    ]
+    return [
+        "## Measured",
+        f"Retention is how often a head drafts the {results.against}'s token, as a percentage of "
+        f"how often the full head does. It was measured {text}. Other traffic gives other "
+        f"figures: `rdk compare` measures yours.",
+        "\n".join(["| head | MB read in a step | retention, % |", "|:--|--:|--:|", *rows]),
+    ]
