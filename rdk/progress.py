@@ -21,6 +21,10 @@ class Tally:
         self._done += amount
         self._progress(self._stage, self._done, self._total and max(self._total, self._done))
 
+    def expect(self, more: int) -> None:
+        """Work that the total left out."""
+        self._total = self._total and self._total + more
+
     def reset(self) -> None:
         self._done = 0
 

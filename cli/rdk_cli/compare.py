@@ -12,9 +12,12 @@ from rdk.maps import RANKINGS
 from rdk_cli import options as o
 from rdk_cli.console import print_json, say, show_table, showing_progress
 from rdk_cli.invocation import command_line
+from rdk_cli.moved import Draft, Model
+from rdk_cli.show import show_commands, show_reach
 
 _PROMPTS = f"{o.SOURCE_HELP} Plain text has a prompt on each line."
 _a_source, _limit, _by = o.each(check_exists), o.counting("--limit"), o.among(RANKINGS, "ranking")
+_batch = o.counting("--batch")
 
 
 def _many(metavar: str, text: str, usual: str, check: o.Check, *names: str) -> Any:
@@ -25,6 +28,8 @@ def _many(metavar: str, text: str, usual: str, check: o.Check, *names: str) -> A
 def command(
     context: Context,
     bundle: o.BundleIn,
+    model: Model = None,
+    draft: Draft = None,
     prompts: Annotated[list[str] | None, _many("SOURCE", _PROMPTS, "built in", _a_source)] = None,
     limit: Annotated[int | None, Option(help="Use a sample of this many.", callback=_limit)] = None,
     head: Annotated[list[str] | None, _many("NAME", f"{NAMES}.", "all", o.each(check_name))] = None,
@@ -35,6 +40,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Weaker-drafter probabilities.", callback=o.a_path)
     ] = None,
     decode: Annotated[bool, Option("--decode", help="Also measure true accept length.")] = False,
+    batch: Annotated[int, Option(help="Requests at a time, for the speed.", callback=_batch)] = 1,
     max_new_tokens: o.NewTokens = 64,
     as_json: o.Json = False,
     report: o.Report = None,
@@ -58,6 +64,8 @@ def command(
     with showing_progress(f"Loading the models of {bundle}") as progress:
         comparison = rdk.compare(
             bundle,
+            model=model,
+            draft=draft,
             prompts=o.corpus(prompts, context.params),
             limit=limit,
             heads=head or [],
@@ -66,6 +74,7 @@ def command(
             by=by or [],
             probs=probs,
             decode=decode,
+            batch=batch,
             progress=progress,
             **decoding,
         )
@@ -73,24 +82,28 @@ def command(
     present(comparison, as_json, report)
 
 
-def present(comparison: "rdk.Comparison", as_json: bool, report: Path | None) -> None:
+def present(comparison: "rdk.Comparison", as_json: bool, report: Path | list[Path] | None) -> None:
     from rdk.evaluate import columns
 
     if as_json:
         print_json(comparison.to_json())
     else:
-        settings, few = comparison.settings, len(comparison.results[0].categories) < 6
+        settings = comparison.settings
         say(f"{settings['target']}: {settings['prompts']} prompts ({settings['source']})")
         show_table(*columns.main_table(comparison))
-        header, rows = columns.category_table(comparison, intervals=few)
+        header, rows = columns.category_table(comparison)
         if rows and len(header) > 2:
             show_table(header, rows)
         header, rows = columns.missed_table(comparison, most=6)
         if rows:
             show_table(header, rows, left=(0, 1))
         say(columns.explanation(comparison))
-        say(comparison.advice)
-    if report:
-        rdk.write_report(comparison, report)
+        if comparison.reach:
+            show_reach(comparison.reach, "these answers")
+        say(f"\n{comparison.advice}")
+        if comparison.recommendation:
+            show_commands(comparison.recommendation)
+    for file in [report] if isinstance(report, Path) else report or ():
+        rdk.write_report(comparison, file)
         if not as_json:
-            say(f"Report: {report}")
+            say(f"Report: {file}")

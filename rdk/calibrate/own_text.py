@@ -38,6 +38,12 @@ def pass_over_own_text(
     target, vocabulary = pair.target, pair.target.source.vocabulary
     plan, length = _plan(target, tokens, with_options(builtin_prompts(), options))
 
+    def size(batch: list[Window]) -> int:
+        """A prompt counts as the target reads it, and again as its statistics are gathered."""
+        return sum(2 * len(prompt.ids) + length for prompt in batch)
+
+    tally.expect(sum(map(size, plan)) - tokens)
+
     def add(so_far: Calibration, number: int, batch: list[Window]) -> Calibration:
         generator = torch.Generator().manual_seed(number)
         answers = generate(
@@ -55,6 +61,7 @@ def pass_over_own_text(
         generator.manual_seed(len(plan) + number)
         for some in batches(passages, lambda p: len(p[0].ids), batch_tokens(target.device)):
             so_far = gather(so_far, pair, some, generator)
+            tally.add(sum(len(window.ids) + 1 - len(window.tokens) for window, _ in some))
         return so_far
 
     return ResumablePass(
@@ -62,7 +69,7 @@ def pass_over_own_text(
         units=lambda: plan,
         content=content_of,
         add=add,
-        size=lambda batch: len(batch) * length,
+        size=size,
         empty=Calibration.empty(vocabulary.size),
         tally=tally,
     )

@@ -6,6 +6,7 @@ from rdk.arguments import check_tokens
 from rdk.calibrate.assemble import assemble
 from rdk.calibrate.given_text import pass_over_given_text
 from rdk.calibrate.own_text import default_tokens, pass_over_own_text
+from rdk.commands.recommend import recommend_for
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.drafters.pair import load_pair
 from rdk.errors import RdkError
@@ -68,5 +69,8 @@ def build(
             )
             # With no drafter, the maps are measured with the target as its own.
             output = pair.drafter.output if pair.drafter else pair.target.output_layer(bias=False)
-            assemble(work.staging, about, calibration, output, progress)
-    return open_bundle(out)
+            hits = assemble(work.staging, about, calibration, output, source, progress)
+    bundle = open_bundle(out)
+    if work.ranks.rank == 0:
+        recommend_for(bundle, output, calibration, hits)
+    return bundle

@@ -1,7 +1,7 @@
 """`rdk build --from-record` and `--engine`: a bundle from states that an engine recorded."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice, starmap
 from pathlib import Path
@@ -14,6 +14,7 @@ from rdk.arguments import check_tokens
 from rdk.batching import chunks
 from rdk.calibrate.assemble import assemble
 from rdk.calibrate.own_text import SAMPLING, SHORTEST, default_tokens, share_out
+from rdk.commands.recommend import recommend_for
 from rdk.corpus.builtin import builtin_prompts
 from rdk.corpus.documents import with_options
 from rdk.corpus.sources import Data, Reader, as_corpus
@@ -36,6 +37,7 @@ from rdk.store.record import Record, read_record
 from rdk.store.workspace import workspace
 
 _BATCH = 32  # requests: the recorder takes a few of them in each cycle
+_LONG = 2048  # tokens of a prompt that count as one request more, so that progress shows
 _SLACK = 8  # positions that an engine keeps free at the end of the context
 _WRITES = FILES - FROM_TARGET
 
@@ -55,8 +57,9 @@ def build_from_record(
         recorded = read_record(Path(record))
         source = ModelSource(model or recorded.about.models.target, trust_remote_code)
         text = Text([str(record)], [], int(recorded.calibration.whole.counts.sum()), 0)
-        _fit(work.staging, recorded, source, text, size, device, progress)
-    return open_bundle(out)
+        finish = _fit(work.staging, recorded, source, text, size, device, progress)
+    finish(bundle := open_bundle(out))
+    return bundle
 
 
 def build_in_engine(
@@ -84,22 +87,23 @@ def build_in_engine(
     check_tokens(tokens, written=True)
     reader, size = Reader(as_corpus(data), by_line=True), map_size(size, source.vocabulary)
     requests, length = _requests(source, reader, tokens or default_tokens(place))
-    batches: list[Batch] = list(chunks(requests, lambda _: 1, _BATCH))
+    batches: list[Batch] = list(chunks(requests, lambda r: 1 + len(r[0]) // _LONG, _BATCH))
+    sizes = [sum(len(ids) + length for ids, _ in batch) for batch in batches]
     flags = launcher.model_flags(*_speculating(source, draft))
     flags += [*launcher.device_flags(place.type, place.index, dtype), *server_args]
     with workspace(out, writes=_WRITES) as work, TemporaryDirectory(prefix="rdk-") as folder:
-        with Tally(progress, f"Recording in {launcher.NAME}", len(requests) * length) as tally:
+        with Tally(progress, f"Recording in {launcher.NAME}", sum(sizes)) as tally:
             flags += launcher.head_flags(Options(record=folder), flags)
-            sizes = [len(batch) * length for batch in batches]
             run_job(launcher, flags, batches, on_batch=lambda index: tally.add(sizes[index]))
         recorded = read_record(Path(folder))
         asked = union(*(shingles(torch.tensor(ids)) for ids, _ in requests))
         fit = replace(recorded.calibration.fit, shingles=asked)
         recorded = replace(recorded, calibration=replace(recorded.calibration, fit=fit))
         text = Text.of(reader, float(recorded.calibration.whole.counts.sum()))
-        _fit(work.staging, recorded, source, text, size, device, progress)
+        finish = _fit(work.staging, recorded, source, text, size, device, progress)
     reader.report()
-    return open_bundle(out)
+    finish(bundle := open_bundle(out))
+    return bundle
 
 
 build_in_sglang = build_in_engine
@@ -148,12 +152,16 @@ def _fit(
     size: int | str | None,
     device: str | None,
     progress: Progress,
-) -> None:
+) -> Callable[[Bundle], None]:
+    """Gives what is left to do once the bundle is in its place."""
     calibration, models, output = record.calibration, record.about.models, record.output
     if source.vocabulary.size != output.vocab_size:
         raise RdkError(f"{source.name} lacks the record's vocab_size, {output.vocab_size:,}")
     if not len(calibration.held_out) or not calibration.fit.drafter.count:
-        raise RdkError("the record has too few requests to fit on some and measure on the rest")
+        raise RdkError(
+            "the record has too few requests to fit on some and measure on the rest: record "
+            "for longer, or raise --tokens"
+        )
     warn_if_filled(calibration.whole.counts, size := map_size(size, source.vocabulary))
     draft = source.name if models.draft == models.target else models.draft
     about = Manifest(
@@ -164,4 +172,6 @@ def _fit(
         draft_marks=record.about.draft_marks,
         vocabulary=source.vocabulary,
     )
-    assemble(folder, about, calibration, output.to(choose_device(device)), progress)
+    output = output.to(choose_device(device))
+    hits = assemble(folder, about, calibration, output, source, progress)
+    return lambda bundle: recommend_for(bundle, output, calibration, hits)

@@ -1,38 +1,52 @@
 """`rdk compare`: run the target once, and score every head on its trace."""
 
+import inspect
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from rdk.arguments import within
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.decode.decoder import Decoder
+from rdk.decode.moved import with_models
 from rdk.drafters.kinds import TreeShape
 from rdk.errors import RdkWarning
-from rdk.evaluate.advice import CycleModel, advise
+from rdk.evaluate.advice import recommend, too_few
+from rdk.evaluate.own_head import check_head
 from rdk.evaluate.prompts import choose_documents, encode_prompts
+from rdk.evaluate.reach import reach_of
 from rdk.evaluate.results import Comparison, fill_figures
-from rdk.evaluate.settings import Setting, choose_settings
+from rdk.evaluate.settings import Setting, choose_settings, named_maps
+from rdk.evaluate.speed import Speed, cycle_of
 from rdk.evaluate.sweep import coverage_curves, sweep
-from rdk.evaluate.timer import device_name
 from rdk.evaluate.trace import Tracer
 from rdk.files import StrPath
 from rdk.heads.head import Head
+from rdk.heads.registry import HEADS
 from rdk.maps.checks import load_probs
 from rdk.models.placement import LoadOptions
 from rdk.progress import Progress, Tally, silent
 from rdk.sampling import Sampling
-from rdk.store.bundle import open_bundle
+from rdk.serving.lines import Lines
+from rdk.stats.statistics import Statistics
+from rdk.store.bundle import Bundle, open_bundle
 from rdk.store.materials import Shelf, make_head
-from rdk.store.recommendation import hash_of
+from rdk.store.recommendation import remember
+
+_MOST_REQUESTS = 4096
 
 
 @torch.no_grad()
 def compare(
     bundle: StrPath,
     *,
+    model: StrPath | None = None,
+    draft: StrPath | None = None,
     prompts: Data = (),
     limit: int | None = None,
     heads: Sequence[str | type[Head]] = (),
@@ -41,6 +55,7 @@ def compare(
     by: Sequence[str] = (),
     probs: StrPath | None = None,
     decode: bool = False,
+    batch: int = 1,
     tree: TreeShape | str | None = None,
     sampling: Sampling | None = None,
     max_new_tokens: int = 64,
@@ -53,54 +68,109 @@ def compare(
     """Compare `heads`, by default all, with the full one, on up to `limit` of the `prompts`.
 
     A head that takes a token map is tried on each file in `maps`, and on each of the bundle's
-    rankings `by` cut at each of `sizes`. `decode` also measures true accept length.
+    rankings `by` cut at each of `sizes`. `decode` also measures true accept length. Speed
+    is for `batch` requests at a time. `model` and `draft` are the bundle's, if they have moved.
     """
-    shelf, reader = Shelf(open_bundle(bundle)), Reader(as_corpus(prompts), by_line=True)
-    about, options = shelf.bundle.about, LoadOptions.choose(device, dtype)
+    call = _call(locals())
+    within(1, _MOST_REQUESTS, "the batch", batch)
+    opened = with_models(built := open_bundle(bundle), model, draft)
+    shelf, reader = Shelf(opened), Reader(as_corpus(prompts), by_line=True)
+    about, options = opened.about, LoadOptions.choose(device, dtype)
     documents = choose_documents(reader, limit)
     settings = choose_settings(shelf, heads, maps, sizes, by)
     weaker = None if probs is None else load_probs(Path(probs), about.vocabulary.size)
-    calibration_text = shelf.statistics.shingles
-    decoder = Decoder.load(shelf.bundle, tree, sampling, options, trust_remote_code)
+    statistics = shelf.statistics if opened.has_statistics else Statistics.empty(0)
+    decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
 
     def make(setting: Setting) -> Head:
         output, sampled = decoder.drafter.output, not decoder.sampling.greedy
         return make_head(setting.kind, output, shelf, setting.hot, weaker, sampled=sampled)
 
     for one_of_a_kind in {setting.kind: setting for setting in settings}.values():
-        make(one_of_a_kind)  # fail before long work
+        check_head(make(one_of_a_kind))  # fail before long work
     decoder.check_room(1, max_new_tokens, verifying=decode)
     room = decoder.room(verifying=decode) - max_new_tokens
-    asked = encode_prompts(documents, reader, decoder.target.source.encoder, room, calibration_text)
-    notes = []
+    encoder = decoder.target.source.encoder
+    asked = encode_prompts(documents, reader, encoder, room, statistics.shingles)
+    notes: list[str] = []
+
+    def warn(message: str) -> None:
+        notes.append(message)
+        warnings.warn(message, RdkWarning, stacklevel=3)
+
     if seen := sum(prompt.seen for prompt in asked):
-        notes.append(f"{seen} of the {len(asked)} prompts overlap the calibration text")
-        warnings.warn(notes[-1], RdkWarning, stacklevel=2)
+        warn(f"{seen} of the {len(asked)} prompts overlap the calibration text")
+    texts = [prompt.ids for prompt in asked]
+    context = sum(map(len, texts)) // len(texts) + max_new_tokens // 2
+    cycle = cycle_of(about.models, decoder.shape, batch, context, decoder.drafter.output)
+    with (tracer := Tracer(decoder, max_new_tokens, seed)).caching():
+        with Tally(progress, "Running the target", tracer.work(texts)) as tally:
+            answers = torch.cat([own.answer.cpu() for _, own in tracer.traces(asked, tally.add)])
+        stage = "Decoding" if decode else "Scoring heads"
+        with Tally(progress, stage, len(asked) * len(settings)) as tally:
+            sums = sweep(settings, make, tracer, asked, cycle, decode, tally)
 
-    tracer = Tracer(decoder, max_new_tokens, seed)
-    with Tally(progress, "Running the target", len(asked) * max_new_tokens) as tally:
-        answers = torch.cat([trace.answer.cpu() for _, trace in tracer.traces(asked, tally.add)])
-    stage = "Decoding" if decode else "Scoring heads"
-    with Tally(progress, stage, len(asked) * len(settings)) as tally:
-        sums = sweep(settings, make, tracer, asked, decode, tally)
-
-    rows = [setting.row for setting in settings]
+    rows, categories = [setting.row for setting in settings], [p.category for p in asked]
     metric = "agreement" if decoder.sampling.greedy else "overlap"
-    cycle = CycleModel.of(decoder, metric, rows[0].microseconds or 0)
-    fill_figures(rows, sums, [prompt.category for prompt in asked], metric, cycle.speedup)
+    drawn = fill_figures(rows, sums, categories, metric, Speed(cycle, metric, rows[0]).over_full)
+    boosted = next((sums[i] for i, row in enumerate(rows) if row.head == "boosted"), None)
+    if reach := reach_of(decoder, answers, categories, sums[0], boosted):
+        rows[0].note = f"{reach.rows:,} of {reach.vocabulary:,} tokens"
+
+    source = ", ".join(reader.names) or "built-in, model-written"
+    evidence = f"{len(asked):,} prompt{'s' * (len(asked) > 1)} ({source})"
+    if small := too_few(len(asked), len(answers)):
+        warn(small)
+        evidence += ", too small a sample to rely on"
+    own_heads = {Path(x).stem: x for x in heads if isinstance(x, str) and x not in HEADS}
+    lines = Lines(opened, str(decoder.shape), own_heads, named_maps(maps), probs)
+    chosen = recommend(rows, [own["speedup"] for own in drawn], cycle, evidence, lines)
+    if not (small or heads) and built.about.models.draft:
+        remember(chosen, opened)  # for `rdk show`, as it weighed every head on real prompts
+
     described = {
-        **shelf.bundle.manifest["models"],
+        **opened.manifest["models"],
         "prompts": len(asked),
-        "source": ", ".join(reader.names) or "built-in, model-written",
+        "source": source,
         "positions": len(answers),
         "max_new_tokens": max_new_tokens,
         "tree": str(decoder.shape),
         **asdict(decoder.sampling),
         "seed": seed,
-        "device": device_name(options.device),
+        "device": cycle.card.name,
+        "batch": batch,
         "dtype": options.dtype_name,
     }
-    coverage = coverage_curves(shelf.statistics, answers)
-    advise(comparison := Comparison(rows, metric, described, coverage=coverage, warnings=notes))
-    comparison.bundle_hash = hash_of(shelf.bundle)
-    return comparison
+    return Comparison(
+        rows,
+        metric,
+        described,
+        advice=str(chosen),
+        recommended=None if chosen.setting == "full" else chosen.setting,
+        coverage=coverage_curves(statistics, answers) if opened.has_statistics else {},
+        warnings=notes,
+        recommendation=chosen,
+        reach=reach,
+        bundle_hash=opened.digest,
+        command=call,
+    )
+
+
+def _call(arguments: dict[str, Any]) -> str:
+    """With the arguments that differ from their defaults."""
+
+    def spelt(value: object) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(spelt, value))}]"
+        if isinstance(value, type):
+            return value.__name__
+        if isinstance(value, Bundle):
+            return repr(value.reference)
+        return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+    given = [
+        f"{name}={spelt(arguments[name])}"
+        for name, parameter in inspect.signature(compare).parameters.items()
+        if name != "progress" and arguments[name] != parameter.default
+    ]
+    return f"rdk.compare({', '.join(given)})"

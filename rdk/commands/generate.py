@@ -3,17 +3,22 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 
 from rdk.corpus.documents import Document
 from rdk.decode.decoder import Decoder, Step
+from rdk.decode.moved import with_models
 from rdk.drafters.kinds import TreeShape
+from rdk.evaluate.own_head import check_head
 from rdk.files import StrPath
 from rdk.heads.registry import head_class
+from rdk.maps.checks import load_map
 from rdk.models.placement import LoadOptions
+from rdk.progress import Progress, Tally, silent
 from rdk.sampling import Sampling
-from rdk.store.bundle import open_bundle
+from rdk.store.bundle import MAPS, Bundle, open_bundle
 from rdk.store.materials import Shelf, make_head
 
 
@@ -30,7 +35,10 @@ class Generation:
     min_accept_length: int
     mean_accept_length: float
     max_accept_length: int
-    out_of_vocabulary: list[int]  # places in `token_ids` of accepted drafts outside the hot set
+    out_of_vocabulary: list[int]  # places in `token_ids` of accepted drafts outside `vocabulary`
+    vocabulary: str = ""  # "drafter", its own rows; or if it has all, "map", the bundle's best
+    vocabulary_size: int = 0
+    tokens_outside: int = 0  # of `token_ids`, whether they were drafted or not
 
 
 @torch.no_grad()
@@ -38,6 +46,8 @@ def generate(
     bundle: StrPath,
     prompt: str,
     *,
+    model: StrPath | None = None,
+    draft: StrPath | None = None,
     head: str | None = None,
     tree: TreeShape | str | None = None,
     sampling: Sampling | None = None,
@@ -48,18 +58,21 @@ def generate(
     trust_remote_code: bool = False,
     chat_template_kwargs: Mapping[str, object] | None = None,
     on_text: Callable[[str, bool], None] = lambda text, out_of_vocabulary: None,
+    progress: Progress = silent,
 ) -> Generation:
     """Answer `prompt`, under the chat template, with the bundle's best head or the named one.
 
     `on_text` gets the text as it comes, and whether it is an accepted out-of-vocabulary draft.
+    `model` and `draft` are the bundle's models, if they are elsewhere on this machine.
     """
-    opened, options = open_bundle(bundle), LoadOptions.choose(device, dtype)
+    opened = with_models(open_bundle(bundle), model, draft)
+    options = LoadOptions.choose(device, dtype)
     kind = head_class(name := head or (opened.about.best_head if opened.about.sketch else "pruned"))
     decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
     sampled = not decoder.sampling.greedy
     drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened), sampled=sampled)
-    source = decoder.target.source
-    hot = None if drafts_with.hot is None else set(drafts_with.hot.tolist())
+    check_head(drafts_with)
+    source, (vocabulary, known) = decoder.target.source, _vocabulary(opened, decoder)
     ids = source.encoder.prompt(
         Document(prompt, "the prompt", "", options=chat_template_kwargs or {})
     )
@@ -68,10 +81,14 @@ def generate(
     tokens: list[int] = []
     cold: list[int] = []
     shown, shown_tokens, started = "", 0, time.perf_counter()
-    for step in decoder.decode(drafts_with, torch.tensor(ids), max_new_tokens, seed):
+    decoding = decoder.decode(drafts_with, torch.tensor(ids), max_new_tokens, seed)
+    tally = Tally(progress, "Reading the prompt", len(ids))
+    with tally, decoder.target.reporting(len(ids), tally.add):
+        first = next(decoding)
+    for step in chain([first], decoding):
         steps.append(step)
         for place, token in enumerate(step.tokens):
-            if hot is not None and place < step.accepted and token not in hot:
+            if place < step.accepted and token not in known:
                 cold.append(len(tokens))
             tokens.append(token)
             text = source.tokenizer.decode(tokens, skip_special_tokens=True)
@@ -93,4 +110,15 @@ def generate(
         mean_accept_length=sum(lengths) / len(lengths) if lengths else 1.0,
         max_accept_length=max(lengths, default=1),
         out_of_vocabulary=cold,
+        vocabulary=vocabulary,
+        vocabulary_size=len(known),
+        tokens_outside=sum(token not in known for token in tokens),
     )
+
+
+def _vocabulary(bundle: Bundle, decoder: Decoder) -> tuple[str, set[int]]:
+    """What could be drafted without RDK's heads."""
+    output = decoder.drafter.output
+    if output.token_ids is not None:
+        return "drafter", set(output.token_ids.tolist())
+    return "map", set(load_map(bundle.file(MAPS["blend"]), output.vocab_size).tolist())

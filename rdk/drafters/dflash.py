@@ -93,9 +93,15 @@ class DFlashDrafter(BlockDrafter):
         head_ids(checkpoint.weights(torch.float32), checkpoint.name, target)
 
     def states(
-        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+        self,
+        sequences: Sequence[Tensor],
+        features: Sequence[Tensor],
+        depths: int = DEPTHS,
+        since: int = 0,
     ) -> list[Tensor]:
-        return [self._everywhere(*text, depths) for text in zip(sequences, features, strict=True)]
+        return [
+            self._everywhere(*text, depths, since) for text in zip(sequences, features, strict=True)
+        ]
 
     def remember(self, features: Tensor, cache: Any) -> None:
         self._network.remember(features, cache)
@@ -107,7 +113,7 @@ class DFlashDrafter(BlockDrafter):
         states: Tensor = self._network(embedded, starts, cache)[:, -steps:]
         return states
 
-    def _everywhere(self, ids: Tensor, features: Tensor, depths: int) -> Tensor:
+    def _everywhere(self, ids: Tensor, features: Tensor, depths: int, since: int) -> Tensor:
         """A block from every token of a text but the first, which no engine drafts from."""
         self.remember(features, cache := DynamicCache())
         ids, depths = ids.to(features.device), min(depths, self.shape.steps)
@@ -115,7 +121,7 @@ class DFlashDrafter(BlockDrafter):
         depth = torch.arange(depths, device=ids.device)
         # Few at a time, as the mask over them grows with the square of their number.
         at_once = max(batch_tokens(ids.device) // 4 // self.shape.tokens, 1)
-        for first in range(1, len(ids), at_once):
+        for first in range(max(since, 1), len(ids), at_once):
             starts = torch.arange(first, min(first + at_once, len(ids)), device=ids.device)
             drafted = self.blocks(ids[starts], starts, cache)
             states[depth, starts[:, None] + depth] = drafted[:, :depths]

@@ -37,11 +37,16 @@ class Drafter(ABC):
 
     @abstractmethod
     def states(
-        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+        self,
+        sequences: Sequence[Tensor],
+        features: Sequence[Tensor],
+        depths: int = DEPTHS,
+        since: int = 0,
     ) -> list[Tensor]:
         """What enters the head when drafts follow each sequence: [depths, T, d].
 
         At any depth, state t predicts token t + 1. A depth that cannot reach t yet holds NaN.
+        So may the states of drafts that start before position `since`, to spare a long prompt.
         """
 
 

@@ -85,12 +85,18 @@ class EagleDrafter(StepDrafter):
         check_made_for(checkpoint.name, checkpoint.config, target, "hidden_size", "vocab_size")
 
     def states(
-        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+        self,
+        sequences: Sequence[Tensor],
+        features: Sequence[Tensor],
+        depths: int = DEPTHS,
+        since: int = 0,
     ) -> list[Tensor]:
         ids = pad_sequence(list(sequences), batch_first=True).to(features[0].device)
-        hidden = unroll(self.body, self.embed(ids), pad_sequence(list(features), True), depths)
+        hidden = unroll(
+            self.body, self.embed(ids), pad_sequence(list(features), True), depths, since
+        )
         for depth, states in enumerate(hidden, 1):
-            states[:, :depth] = torch.nan
+            states[:, : max(depth, since + depth - 1)] = torch.nan
         return [hidden[:, row, : len(sequence)] for row, sequence in enumerate(sequences)]
 
     @without_cudnn
@@ -102,22 +108,25 @@ class EagleDrafter(StepDrafter):
 
 
 @without_cudnn
-def unroll(network: nn.Module, embedded: Tensor, features: Tensor, depths: int) -> Tensor:
+def unroll(
+    network: nn.Module, embedded: Tensor, features: Tensor, depths: int, since: int = 0
+) -> Tensor:
     """Draft a chain from every position at once: [B, T, d] to [depths, B, T, d].
 
     Each pass goes one step deeper. A draft at t sees the first pass up to where its chain began,
-    and in each later pass the one step of its own chain.
+    and in each later pass the one step of its own chain. Later passes begin at `since`.
     """
     positions = torch.arange(embedded.shape[1], device=embedded.device)
-    back = positions[:, None] - positions  # [query, key]
-    cache = DynamicCache()
+    cache, start = DynamicCache(), 0
     hidden = []
     for depth in range(depths):
+        back = positions[start:, None] - positions  # [query, key]
         # Position 0 has no state before it, so an engine never feeds it to the drafter.
-        context = (back >= depth) & (positions > 0)
-        mask = torch.cat([context, *(back == step for step in reversed(range(depth)))], 1)
-        mask[:, -len(positions) :] |= back == 0
-        states = network(embedded, features.roll(1, 1), positions[None], mask[None, None], cache)
-        hidden.append(states.hidden)
-        features = states.features
+        context, own = (back >= depth) & (positions > 0), back[:, start:]
+        mask = torch.cat([context, *(own == step for step in reversed(range(depth)))], 1)
+        mask[:, -len(own) :] |= own == 0
+        places = positions[None, start:], mask[None, None]
+        states = network(embedded[:, start:], features.roll(1, 1), *places, cache)
+        hidden.append(nn.functional.pad(states.hidden, (0, 0, start, 0)))
+        features, start = states.features[:, since - start :], since
     return torch.stack(hidden)

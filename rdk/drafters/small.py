@@ -40,7 +40,11 @@ class SmallDrafter(StepDrafter):
             raise RdkError(f"{refusal}: its vocab_size is {theirs.size:,}, not {ours.size:,}")
 
     def states(
-        self, sequences: Sequence[Tensor], features: Sequence[Tensor], depths: int = DEPTHS
+        self,
+        sequences: Sequence[Tensor],
+        features: Sequence[Tensor],
+        depths: int = DEPTHS,
+        since: int = 0,
     ) -> list[Tensor]:
         # It reads tokens alone, so its state does not depend on the depth.
         return [states.hidden[None] for states in self.lm.states(sequences)]

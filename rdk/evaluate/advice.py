@@ -1,71 +1,74 @@
-"""Whether a head would pay, from its acceptance and its time."""
+"""The one rule by which `rdk build` and `rdk compare` choose a setting."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Protocol
 
-import numpy as np
-from torch import nn
-
-from rdk.decode.decoder import Decoder
-from rdk.evaluate.intervals import Draws, ratio
-from rdk.evaluate.results import Comparison, Row
-from rdk.output_layer import OutputLayer
+from rdk.evaluate.cycle import Cycle
+from rdk.evaluate.intervals import FEWEST, Draws, estimate, ratio
+from rdk.evaluate.results import Row
+from rdk.heads.registry import HEADS
+from rdk.store.recommendation import Recommendation
 
 _WORTH = 1.01
+FEWEST_POSITIONS = 500
 
 
-@dataclass(frozen=True)
-class CycleModel:
-    """Decoding is bound by memory: all else in a cycle takes the full head's time for each byte."""
+class Lines(Protocol):
+    """How each engine serves a row."""
 
-    steps: int
-    passes: int  # of the drafter and its head
-    metric: str
-    full: float  # microseconds of the full head
-    rest: float  # of the target's pass and the drafter's
+    def commands(self, row: Row) -> dict[str, list[str]]: ...
 
-    @staticmethod
-    def of(decoder: Decoder, metric: str, full: float) -> "CycleModel":
-        target, drafter, passes = decoder.target, decoder.drafter, decoder.passes
-        read = _weights(target.decoder) * target.bytes_per_weight
-        read += _bytes(target.output_layer(bias=False))
-        read += passes * _weights(drafter.body) * drafter.bytes_per_weight
-        rest = full * read / _bytes(drafter.output)
-        return CycleModel(decoder.shape.steps, passes, metric, full, rest)
-
-    def speedup(self, row: Row, own: dict[str, Draws], full: dict[str, Draws]) -> Draws:
-        cycle, full_cycle = (
-            self.rest + self.passes * t for t in (row.microseconds or 0, self.full)
-        )
-        return ratio(self._accept_length(own), self._accept_length(full)) * full_cycle / cycle
-
-    def _accept_length(self, figures: dict[str, Draws]) -> Draws:
-        """As decoded, or else that of a chain whose steps succeed independently."""
-        if "accept_length" in figures:
-            return figures["accept_length"]
-        return np.power.outer(figures[self.metric] / 100, np.arange(self.steps + 1)).sum(1)  # type: ignore[no-any-return]
+    def flags(self, row: Row) -> dict[str, str]: ...
 
 
-def _bytes(head: OutputLayer) -> int:
-    return len(head) * head.row_bytes
+def recommend(
+    rows: Sequence[Row],
+    speeds: Sequence[Draws],
+    cycle: Cycle,
+    evidence: str,
+    lines: Lines,
+) -> Recommendation:
+    """`speeds` are the rows' against the first, the full head's, and `evidence` names the text."""
+    row = rows[_choose(rows, speeds)]
+    speedup = row.figures["speedup"]
+    return Recommendation(
+        setting=row.label,
+        speedup=speedup.value,
+        speedup_interval=(speedup.low, speedup.high),
+        device=cycle.card.name,
+        batch=cycle.batch,
+        commands=lines.commands(row),
+        flags=lines.flags(row),
+        tree=str(cycle.shape),
+        evidence=evidence,
+        slower=[other.label for other in rows if other.figures["speedup"].high < 1],
+    )
 
 
-def _weights(model: nn.Module) -> int:
-    """Those that a step reads: of an embedding, next to none."""
-    modules = (module for module in model.modules() if not isinstance(module, nn.Embedding))
-    return sum(weight.numel() for module in modules for weight in module.parameters(recurse=False))
+def _choose(rows: Sequence[Row], speeds: Sequence[Draws]) -> int:
+    """Of those that beat the full head, the simplest that the fastest does not beat."""
+
+    def beats(one: int, other: int) -> bool:
+        gain = estimate(ratio(speeds[one], speeds[other]))
+        return gain.value >= _WORTH and gain.low > 1
+
+    paying = [index for index in range(len(rows)) if beats(index, 0)]
+    fastest = max(paying, key=lambda index: speeds[index][0], default=0)
+    tied = [index for index in paying if not beats(fastest, index)]
+    return min(tied, key=lambda index: _complexity(rows[index]), default=0)
 
 
-def advise(comparison: Comparison) -> None:
-    """Recommend the fastest setting whose gain is beyond doubt, if there is one."""
-    rows = [row for row in comparison.results[1:] if "speedup" in row.figures]
-    speedup = {row.label: row.figures["speedup"] for row in rows}
-    paying = [label for label, gain in speedup.items() if gain.value >= _WORTH and gain.low > 1]
-    best = comparison.recommended = max(paying, key=lambda name: speedup[name].value, default=None)
-    if best is None:
-        comparison.advice = "No setting would clearly pay: keep the full head, with no map."
-    else:
-        factor = speedup[best].value
-        comparison.advice = f"Recommended: {best}, at about {factor:.2f}× the full head's speed."
-    if slower := [label for label, gain in speedup.items() if gain.high < 1]:
-        more = f"; and {len(slower) - 3} more" if len(slower) > 3 else ""
-        comparison.advice += f" Serving would be slower with: {'; '.join(slower[:3])}{more}."
+def _complexity(row: Row) -> tuple[int, float]:
+    """Among one head's maps, retention decides: unlike time, it is the same in every run."""
+    retention = row.figures["retention"].value if "retention" in row.figures else 0
+    return list(HEADS).index(row.head) if row.head in HEADS else len(HEADS), -retention
+
+
+def too_few(prompts: int, positions: int) -> str | None:
+    """The warning for a sample that is too small."""
+    if prompts >= FEWEST and positions >= FEWEST_POSITIONS:
+        return None
+    return (
+        f"too small a sample to rely on: {prompts} prompt{'s' * (prompts > 1)} and {positions:,} "
+        f"tokens of answers, where the intervals need at least {FEWEST} and {FEWEST_POSITIONS}"
+    )

@@ -1,6 +1,6 @@
 """95% intervals from a bootstrap over prompts, paired: all heads share each resampling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,16 +20,26 @@ class Estimate:
     high: float
     rough: bool = False  # whether there were too few prompts for the interval to be shown
 
+    @property
+    def interval(self) -> list[float] | None:
+        return [self.low, self.high] if np.isfinite([self.low, self.high]).all() else None
+
 
 class Bootstrap:
     def __init__(self, chosen: Sequence[int], seed: int = 0) -> None:
         """Over the prompts with these indices."""
         size = len(chosen)
-        times = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+        self._random = np.random.default_rng(seed)
+        times = self._random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
         self._chosen, self._times = list(chosen), np.vstack([np.ones(size), times])
 
-    def totals(self, sums: Sums) -> dict[str, Draws]:
-        return {name: self._times @ values[self._chosen] for name, values in sums.items()}
+    def totals(self, sums: Sums, counts: Container[str] = ()) -> dict[str, Draws]:
+        """Two heads that never differed here may do so on other prompts, which no resampling
+        shows. So each of the `counts` is in doubt by 3 either way, as in the rule of three."""
+        totals = {name: self._times @ values[self._chosen] for name, values in sums.items()}
+        for name in filter(counts.__contains__, totals):
+            totals[name][1:] = (totals[name][1:] + self._random.laplace(size=RESAMPLES)).clip(0)
+        return totals
 
 
 def ratio(above: Draws, below: Draws) -> Draws:

@@ -11,6 +11,8 @@ from rdk.store.recommendation import Recommendation
 
 RECALL_AT = 8
 Figures = dict[str, Estimate]
+_SHARES = ("agreement", "recall", "cold_mass", "target_cold_mass", "overlap")
+_COUNTS = ("agreement", "recall", "overlap", "committed", "drafted")  # that depend on the head
 _PLAIN = ("head", "map", "size", "bytes", "microseconds", "output_throughput", "identical", "error")
 
 
@@ -36,6 +38,7 @@ class Row:
     error: str | None = None
     throughputs: list[float] = field(default_factory=list)  # of each start of the engine
     identical: int | None = None  # answers that equal the reference row's
+    timings: list[float] = field(default_factory=list)  # microseconds in each round
     note: str = ""  # what a reader must know beside the label
 
     @property
@@ -84,11 +87,12 @@ class Comparison:
             own |= {"cost": self.cost(row), "recommended": row.label == self.recommended}
             groups = [(None, row.figures), *(row.categories.items() if by_category else ())]
             for category, figures in groups:
-                cells = {
-                    name + end: getattr(figures.get(name), part, None)
-                    for name in names
-                    for end, part in (("", "value"), ("_low", "low"), ("_high", "high"))
-                }
+                cells: dict[str, float | None] = {}
+                for name in names:
+                    figure = figures.get(name)
+                    low, high = (figure and figure.interval) or (None, None)
+                    value = figure.value if figure else None
+                    cells |= {name: value, f"{name}_low": low, f"{name}_high": high}
                 rows.append({"label": row.label, "category": category} | own | cells | source)
         return rows
 
@@ -105,7 +109,7 @@ class Comparison:
 
 def _flat(figures: Figures) -> dict[str, object]:
     values = {name: figure.value for name, figure in figures.items()}
-    return values | {f"{name}_interval": [f.low, f.high] for name, f in figures.items()}
+    return values | {f"{name}_interval": figure.interval for name, figure in figures.items()}
 
 
 def fill_figures(
@@ -114,15 +118,19 @@ def fill_figures(
     categories: Sequence[str],
     metric: str,
     speedup: Callable[[Row, dict[str, Draws], dict[str, Draws]], Draws] | None = None,
-) -> None:
-    """From each row's sums for each prompt. `metric` names the figure that retention compares."""
+) -> list[dict[str, Draws]]:
+    """From each row's sums for each prompt. `metric` names the figure that retention compares.
+
+    Gives each row's resampled figures on all prompts.
+    """
+    whole: list[dict[str, Draws]] = []
     groups: dict[str | None, list[int]] = {None: list(range(len(categories)))}
     for index in sorted(range(len(categories)), key=categories.__getitem__):
         groups.setdefault(categories[index], []).append(index)
     for category, chosen in groups.items():
         bootstrap = Bootstrap(chosen)
-        drawn = [_figures(bootstrap.totals(own)) for own in sums]
-        full = drawn[0]
+        drawn = [_figures(bootstrap.totals(own, _COUNTS)) for own in sums]
+        full, whole = drawn[0], whole or drawn
         sketch = next((drawn[i] for i, row in enumerate(rows) if row.head == "sketch"), {})
         for row, own in zip(rows, drawn, strict=True):
             for name, compared in (("retention", metric), ("accept_retention", "accept_length")):
@@ -136,11 +144,14 @@ def fill_figures(
                 row.figures = estimates(own, len(chosen))
             else:
                 row.categories[category] = estimates(own, len(chosen))
+    return whole
 
 
 def _figures(totals: Mapping[str, Draws]) -> dict[str, Draws]:
-    shares = [name for name in totals if name not in ("positions", "committed", "cycles")]
-    figures = {name: 100 * ratio(totals[name], totals["positions"]) for name in shares}
+    shares = [name for name in totals if name in _SHARES]
+    figures = {name: 100 * ratio(totals[name], totals["positions"]).clip(0, 1) for name in shares}
+    if "expected_cycles" in totals:
+        figures["expected_length"] = ratio(totals["drafted"], totals["expected_cycles"])
     if "cycles" in totals:
         figures["accept_length"] = ratio(totals["committed"], totals["cycles"])
     return figures

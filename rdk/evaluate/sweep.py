@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +12,14 @@ from torch import Tensor
 from rdk.batching import chunks
 from rdk.decode.decoder import Decoder
 from rdk.decode.verify import Replay
+from rdk.evaluate.cycle import Cycle
 from rdk.evaluate.intervals import Sums
+from rdk.evaluate.lengths import cycles
+from rdk.evaluate.own_head import check_head
 from rdk.evaluate.prompts import Prompt
 from rdk.evaluate.results import RECALL_AT, Missed
 from rdk.evaluate.settings import Setting
-from rdk.evaluate.timer import microseconds
+from rdk.evaluate.speed import time_heads
 from rdk.evaluate.trace import Trace, Tracer
 from rdk.heads.head import Head
 from rdk.kernels.context import Context
@@ -31,28 +33,31 @@ class Positions(NamedTuple):
     context: Context
     p: Tensor  # [N, V], the target's distribution
     best: Tensor  # [N], and its top token
+    answer: Tensor  # [N], the token that it wrote
 
 
 @dataclass
 class Scorer:
     head: Head
     cold: Tensor  # float32 [V]: 1 outside the head's hot ids
+    foreign: Tensor  # bool [V]: the tokens that the drafter has no row for
     sums: Sums
     hits: Counter[int] = field(default_factory=Counter)  # the target's top tokens that it drafted
     histogram: Counter[int] = field(default_factory=Counter)  # of accept lengths
 
     @staticmethod
-    def of(head: Head, prompts: int) -> "Scorer":
+    def of(head: Head, foreign: Tensor, prompts: int) -> "Scorer":
         cold = torch.zeros(head.vocab_size, device=head.output.device)
         if head.hot is not None:
             cold.fill_(1).index_fill_(0, head.hot.to(cold.device), 0)
-        return Scorer(head, cold, defaultdict(lambda: np.zeros(prompts)))
+        return Scorer(head, cold, foreign.to(cold.device), defaultdict(lambda: np.zeros(prompts)))
 
     def score(self, index: int, at: Positions, decoder: Decoder) -> None:
-        hidden, context, p, best = at
-        q = decoder.sampling.draft_probs((head := self.head.given(context)).probs(hidden))
+        hidden, context, p, best, answer = at
+        check_head(head := self.head.given(context), hidden)
+        q = decoder.sampling.draft_probs(head.probs(hidden))
         # The token that would be drafted, and no other: 16-bit logits often tie for the top.
-        agrees = head.topk(hidden, 1)[1][:, 0] == best
+        agrees = (drafted := head.topk(hidden, 1)[1][:, 0]) == best
         likely, ids = q.topk(min(RECALL_AT, q.shape[1]))
         figures = {
             "agreement": agrees,
@@ -60,6 +65,8 @@ class Scorer:
             "cold_mass": q @ self.cold,
             "target_cold_mass": p @ self.cold,
             "overlap": torch.minimum(p, q).sum(1),
+            "outside": self.foreign[answer],
+            "won_back": self.foreign[answer] & (drafted == answer),
             "positions": len(hidden),
         }
         for name, values in figures.items():
@@ -80,14 +87,14 @@ def _positions(prompt: Tensor, trace: Trace, decoder: Decoder) -> Iterator[Posit
     text = torch.cat([prompt.to(trace.answer), trace.answer])
     lengths = torch.arange(len(prompt), len(text), device=text.device)
     rows = 32 if text.is_cpu else 512
-    parts = (x.split(rows) for x in (trace.target, trace.drafter, trace.answer, lengths))
+    parts = (x.split(rows) for x in (trace.target, trace.drafter[0], trace.answer, lengths))
     for target, drafter, answer, ends in zip(*parts, strict=True):
         logits, context = (
             decoder.target.logits(target),
             Context.of(text.expand(len(ends), -1), ends),
         )
         best = answer if decoder.sampling.greedy else logits.argmax(1)
-        yield Positions(drafter, context, decoder.sampling.target_probs(logits), best)
+        yield Positions(drafter, context, decoder.sampling.target_probs(logits), best, answer)
 
 
 def sweep(
@@ -95,6 +102,7 @@ def sweep(
     make: Callable[[Setting], Head],
     tracer: Tracer,
     prompts: Sequence[Prompt],
+    cycle: Cycle,
     decode: bool,
     tally: Tally,
 ) -> list[Sums]:
@@ -103,26 +111,32 @@ def sweep(
     spell, room = decoder.target.source.tokenizer.decode, 6 * decoder.drafter.output.vocab_size
     # Heads share the target's distribution, but each holds a copy of its map's rows.
     for group in chunks(settings, lambda s: 0 if s.hot is None else len(s.hot), room):
-        scorers = [Scorer.of(make(setting), len(prompts)) for setting in group]
+        scorers = [
+            Scorer.of(make(setting), decoder.drafter.output.foreign, len(prompts))
+            for setting in group
+        ]
         for index, trace in tracer.traces(prompts):
-            for positions in _positions(prompts[index].ids, trace, decoder):
+            prompt, chances = prompts[index].ids, []
+            for positions in _positions(prompt, trace, decoder):
+                chances.append(positions.p.gather(1, positions.answer[:, None])[:, 0])
                 for scorer in scorers:
                     scorer.score(index, positions, decoder)
+            # A token that p gave was an accepted draft with the chance q / p. All heads share luck.
+            generator = torch.Generator().manual_seed(tracer.seed + index)
+            luck = torch.rand(len(trace.answer), generator=generator).to(trace.answer.device)
+            bars = luck * torch.cat(chances)
             for scorer in scorers:
+                needed = cycles(scorer.head, prompt, trace, bars, decoder)
+                scorer.sums["expected_cycles"][index] = needed
+                scorer.sums["drafted"][index] = len(trace.answer) - 1
                 if decode:
-                    scorer.decode(index, prompts[index].ids, trace, tracer)
+                    scorer.decode(index, prompt, trace, tracer)
                 tally.add(1)
         full_hits = scorers[0].hits if full_hits is None else full_hits
-        shape = decoder.shape
-        rows = shape.steps if decoder.is_block else shape.topk  # that one draft pass gives a head
-        states = trace.drafter[torch.arange(rows) % len(trace.drafter)]
-        context = Context.of(prompts[index].ids[None].to(states.device))
-        context = replace(context, is_block=decoder.is_block)
-        for setting, scorer in zip(group, scorers, strict=True):
-            row, head = setting.row, scorer.head.given(context)
+        rows = [setting.row for setting in group]
+        time_heads(rows, [scorer.head for scorer in scorers], trace.drafter[0], prompt, cycle)
+        for row, scorer in zip(rows, scorers, strict=True):
             lost = (full_hits - scorer.hits).most_common(10)
-            row.bytes = head.bytes_per_step
-            row.microseconds = microseconds(partial(head.topk, states, shape.topk), states.device)
             row.missed = [Missed(token, spell([token]), times) for token, times in lost]
             row.histogram = dict(sorted(scorer.histogram.items()))
             sums.append(scorer.sums)

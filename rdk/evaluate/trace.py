@@ -3,9 +3,9 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -15,11 +15,15 @@ from torch import Tensor
 from rdk import __version__
 from rdk.batching import batches
 from rdk.decode.decoder import Decoder
+from rdk.drafters.drafter import DEPTHS
 from rdk.errors import RdkError, RdkWarning
 from rdk.evaluate.prompts import Prompt
 from rdk.models.answers import batch_tokens, cache_tokens, generate
 from rdk.stats.statistics import nest, part
+from rdk.store import cache
 from rdk.tensor_files import load_tensors, save_tensors
+
+_DEEPEST = 16  # a deeper step is taken to have this one's state
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,12 @@ class Trace:
 
     answer: Tensor  # [N]
     target: Tensor  # [N, d]: the target's state before each token
-    drafter: Tensor  # [N, d']: the drafter's there, one step deep
+    drafter: Tensor  # [depths, N, d']: the drafter's there, at each depth of a draft
     features: Tensor  # [prompt + N - 1, f]: what the drafter reads of the target, if anything
 
 
 def cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rdk"
-    return Path(os.environ.get("RDK_CACHE") or usual) / "traces"
+    return cache.cache_root() / cache.TRACES
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,30 @@ class Tracer:
     decoder: Decoder
     max_new_tokens: int
     seed: int
+    _in_use: set[Path] = field(default_factory=set)
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """A run reads its traces several times, so they count against the limit only at its end."""
+        most = cache.limit()
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # it could not be written either, and that was said
+                cache.trim(cache.TRACES, most)
+
+    def work(self, prompts: Iterable[Tensor]) -> int:
+        """The tokens that `traces` tells of: both models read each prompt."""
+        return sum(2 * len(ids) + self.max_new_tokens for ids in prompts)
 
     @cached_property
     def _models(self) -> str:
         return self.decoder.pair.digest()
+
+    @property
+    def _depths(self) -> int:
+        """The usual shapes share a trace."""
+        return min(max(self.decoder.shape.steps, DEPTHS), _DEEPEST)
 
     def traces(
         self, prompts: Sequence[Prompt], on_tokens: Callable[[int], None] = lambda tokens: None
@@ -62,16 +85,26 @@ class Tracer:
         decoder = self.decoder
         drafter = type(decoder.drafter).__name__
         key = (__version__, self._models, drafter, decoder.sampling, sorted(decoder.stop_ids))
-        content = (key, self.max_new_tokens, self.seed, [ids.tolist() for ids in prompts])
+        content = (
+            key,
+            self._depths,
+            self.max_new_tokens,
+            self.seed,
+            [ids.tolist() for ids in prompts],
+        )
         digest = hashlib.sha256(repr(content).encode())
         file = cache_folder() / f"{digest.hexdigest()}.safetensors"
-        with suppress(RdkError):  # missing or damaged: make it again
+        self._in_use.add(file)
+        with suppress(RdkError, OSError):  # missing or damaged: make it again
             tensors = load_tensors(file)
-            on_tokens(len(prompts) * self.max_new_tokens)
+            with suppress(OSError):
+                os.utime(file)
+            on_tokens(self.work(prompts))
             return tensors
         tensors = self._run(prompts, on_tokens)
         try:
-            save_tensors(tensors, file)
+            save_tensors(tensors, cache.private_folder(cache.TRACES) / file.name)
+            cache.trim(cache.TRACES, cache.limit(), self._in_use)
         except OSError as error:
             warnings.warn(f"cannot cache the trace: {error}", RdkWarning, stacklevel=2)
         return tensors
@@ -95,11 +128,13 @@ class Tracer:
         budget = batch_tokens(decoder.target.device)
         for rows in batches(range(len(texts)), lambda row: len(texts[row]), budget):
             read = [answers[row][1].features for row in rows]
-            drafts = decoder.drafter.states([texts[row] for row in rows], read, 1)
+            since = min(len(prompts[row]) for row in rows) - 1
+            drafts = decoder.drafter.states([texts[row] for row in rows], read, self._depths, since)
             for row, own in zip(rows, drafts, strict=True):
                 answer, states = answers[row]
                 scored = slice(-len(answer), None)
                 features = states.features if reads_features else states.features[:, :0]
-                trace = Trace(answer, states.hidden[scored], own[0, scored].nan_to_num(), features)
+                trace = Trace(answer, states.hidden[scored], own[:, scored].nan_to_num(), features)
                 tensors |= nest(str(row), {name: x.clone() for name, x in vars(trace).items()})
+                on_tokens(len(prompts[row]))
         return tensors

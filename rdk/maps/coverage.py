@@ -33,7 +33,7 @@ def coverage(ids: set[int], excerpts: Iterable[Excerpt], encoder: Encoder) -> di
             # None while the tokens spell only part of a character.
             text = stream.step(backend, token) if backend else tokenizer.decode(held)
             if text or position == len(excerpt.tokens):
-                seen[name := _script(text or "")] += len(held)
+                seen[name := script_of(text or "")] += len(held)
                 kept[name] += sum(token in ids for token in held)
                 held = []
     rows = [("all", seen.total(), kept.total()), *((s, n, kept[s]) for s, n in seen.most_common())]
@@ -41,7 +41,7 @@ def coverage(ids: set[int], excerpts: Iterable[Excerpt], encoder: Encoder) -> di
 
 
 @cache
-def _script(text: str) -> str:
+def script_of(text: str) -> str:
     for letter in (c for c in text if unicodedata.category(c)[0] in "LM"):
         # A sign that scripts share, such as an Arabic vowel, says in its name where it belongs.
         shared = script(letter) in ("Zyyy", "Zinh")

@@ -1,5 +1,7 @@
 """What a drafter loses if its head has rows for only some of the target's tokens."""
 
+import heapq
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rdk.printing import printable
@@ -13,6 +15,18 @@ class Share:
     outside: float  # of those tokens: the drafter has no row for them
     probability: float | None  # the target's, on all tokens that the drafter has no row for
     won_back: float | None  # of the tokens outside: the boosted head drafts them rightly
+
+    @staticmethod
+    def of(
+        tokens: float, outside: float, probability: float | None, won: float | None, tried: float
+    ) -> "Share":
+        """The boosted head `won` so many of the outside tokens that it `tried`."""
+        return Share(
+            round(tokens),
+            100 * outside / tokens,
+            None if probability is None else 100 * probability,
+            None if won is None or not tried else 100 * won / tried,
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,12 @@ class Reach:
     def examples(self, most: int = 12) -> str:
         shown = (f"{printable(repr(token.text))}×{token.count}" for token in self.commonest[:most])
         return "  ".join(shown)
+
+
+def commonest(counts: Sequence[float], spell: Callable[[list[int]], str]) -> list[Lacking]:
+    """From how often each id occurred outside."""
+    ids = heapq.nlargest(20, range(len(counts)), key=counts.__getitem__)
+    return [Lacking(i, spell([i]), round(counts[i])) for i in ids if counts[i]]
 
 
 def can_draft(rows: int, vocabulary: int) -> str:

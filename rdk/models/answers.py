@@ -1,6 +1,7 @@
 """Batched generation that keeps the model's hidden states, so that no second pass is needed."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ def generate(
     """Answer the prompts together. `choose` takes [B, V] logits to [B] ids.
 
     Gives each answer, its stop token included, and the states up to its last token but one.
+    In all, `on_step` is told of the prompts' tokens, and of `max_new_tokens` for each.
     """
     ids = _pad_left(prompts).to(lm.device)
     width = ids.shape[1]
@@ -35,12 +37,13 @@ def generate(
     states, chosen = [], []
 
     for end in range(width, width + max_new_tokens):
-        step = lm.forward(
-            ids,
-            cache,
-            attention_mask=mask[:, :end],
-            position_ids=positions[:, end - ids.shape[1] : end],
-        )
+        with lm.reporting(sum(map(len, prompts)), on_step) if end == width else nullcontext():
+            step = lm.forward(
+                ids,
+                cache,
+                attention_mask=mask[:, :end],
+                position_ids=positions[:, end - ids.shape[1] : end],
+            )
         ids = choose(lm.logits(step.hidden[:, -1]))[:, None]
         states.append(step)
         chosen.append(ids)

@@ -1,12 +1,12 @@
 """A causal language model, split at its head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from rdk.errors import RdkError
@@ -86,6 +86,24 @@ class CausalLM:
         if isinstance(weight := self.head.weight, Tensor):
             weight = self.head._hf_hook.weights_map["weight"] if weight.is_meta else weight.data
         return OutputLayer(weight.to(self.device), self.config.vocab_size, None, self.transform)
+
+    @contextmanager
+    def reporting(self, tokens: int, on_tokens: Callable[[int], None]) -> Iterator[None]:
+        """Count one pass's tokens a share with each layer, as the pass can take minutes."""
+        lists = (module for module in self.decoder.modules() if isinstance(module, nn.ModuleList))
+        layers = next(lists, nn.ModuleList())
+        left, layers_left = tokens, len(layers)
+
+        def report(*_: object) -> None:
+            nonlocal left, layers_left
+            on_tokens(share := left // max(layers_left, 1))
+            left, layers_left = left - share, layers_left - 1
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(report))
+            yield
+        on_tokens(left)
 
     @contextmanager
     def _tapped(self) -> Iterator[list[Tensor]]:

@@ -14,6 +14,7 @@ from rdk.errors import RdkError, first_line
 from rdk.files import save_bytes
 from rdk.heads.boosted.numbers import Boost
 from rdk.logit_transform import LogitTransform
+from rdk.maps.reach import Reach
 from rdk.vocabulary import Vocabulary
 
 FORMAT = 2
@@ -102,6 +103,7 @@ class Manifest(Struct, kw_only=True):
     boost: Boost | None = None
     affinity: AffinitySettings | None = None
     results: Results | None = None
+    reach: Reach | None = None
     shaping: LogitTransform = LogitTransform()
     files: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], str] = {}  # each one's SHA-256
     draft_marks: Marks = {}
@@ -117,6 +119,10 @@ class Manifest(Struct, kw_only=True):
     @property
     def best_head(self) -> str:
         return "boosted" if self.boost else "sketch"
+
+    def is_best_head(self, name: str) -> bool:
+        """A boosted head with no additions is the sketch."""
+        return name == self.best_head or (name == "sketch" and not (self.boost and self.boost.kept))
 
 
 def differ(ours: Marks, theirs: Marks) -> bool:

@@ -12,13 +12,13 @@ from rdk.heads.head import BuiltIn, Head
 from rdk.heads.remapped import in_target_ids
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
-from rdk.maps.checks import load_map
+from rdk.maps.checks import load_map, load_probs
 from rdk.maps.probs import probabilities
 from rdk.output_layer import OutputLayer
 from rdk.quantised import Quantised
 from rdk.stats.covariance import Covariances, token_covariances
 from rdk.stats.statistics import Statistics
-from rdk.store.bundle import MAPS, Bundle
+from rdk.store.bundle import MAPS, PROBS, Bundle
 from rdk.store.contents import restored_of, sketch_of, statistics_of
 from rdk.store.sketch_file import StoredSketch
 
@@ -81,6 +81,8 @@ class Materials:
         """float32 [V]: the weaker drafter's probabilities."""
         if self.probs is not None:
             return self.probs
+        if not self.bundle.has_statistics and PROBS in self.bundle.about.files:
+            return load_probs(self.bundle.file(PROBS), self.bundle.about.vocabulary.size)
         return probabilities(self._stored.statistics, self.bundle.about.vocabulary)
 
     @property

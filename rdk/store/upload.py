@@ -1,5 +1,6 @@
 """Writing a bundle to the hub: what of it goes there, and one commit that puts it there."""
 
+import dataclasses
 import warnings
 
 import msgspec
@@ -18,7 +19,8 @@ def without_statistics(about: Manifest) -> Manifest:
     """Nor does it name the text that they are of."""
     files = {name: digest for name, digest in about.files.items() if name != STATISTICS}
     sources = [WITHHELD] * len(about.data.sources)
-    return replace(about, files=files, data=replace(about.data, sources=sources))
+    reach = about.reach and dataclasses.replace(about.reach, commonest=[])
+    return replace(about, files=files, reach=reach, data=replace(about.data, sources=sources))
 
 
 def upload(bundle: Bundle, card: str, public: bool) -> None:

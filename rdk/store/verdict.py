@@ -64,7 +64,8 @@ def _check_bundle(bundle: Bundle, vocabulary: Vocabulary) -> Tensor:
     if (size := bundle.about.vocabulary.size) != vocabulary.size:
         raise RdkError(f"{bundle.path} is for a vocab_size of {size:,}, not {vocabulary.size:,}")
     verify(bundle)
-    statistics_of(bundle)
+    if bundle.has_statistics:
+        statistics_of(bundle)
     if bundle.about.sketch:
         sketch_of(bundle)
     return load_map(bundle.path / MAPS["blend"], vocabulary.size)

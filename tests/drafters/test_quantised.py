@@ -8,14 +8,13 @@ from transformers import AutoModelForCausalLM, Mxfp4Config
 
 import rdk
 from rdk.drafters.pair import load_pair
-from rdk.evaluate.advice import CycleModel
 from rdk.models.placement import LoadOptions
 from rdk.models.source import ModelSource
 from rdk.quantised import Quantised
 from rdk.store.fingerprint import Fingerprint
 from tests.support import dflash
 from tests.support import tiny as models
-from tests.support.decoding import PROMPTS, decoded, decoder_for
+from tests.support.decoding import PROMPTS, decoded
 from tests.support.layouts import draft_states, make_unusual_target, pair_of, variant
 from tests.support.quantising import FORMATS, HEAD, LAYERS, quantised
 
@@ -94,11 +93,6 @@ def test_build_compare_and_generate_on_a_shared_nvfp4_head(target, tmp_path):
     assert cycles < 12 and rdk.generate(bundle, "Hi", max_new_tokens=30).mean_accept_length > 2.5
     compared = rdk.compare(bundle, heads=["pruned", "boosted"], limit=2, max_new_tokens=16)
     assert compared.results[0].figures["agreement"].value > 80
-
-    # 4 layers at 4.5 bits, the head, and one pass of 2 layers and fc at 16: in heads of 4.5 bits.
-    layers = 4 * 12 * 128**2 + (2 * 16 + 2) * 128**2 * 16 / 4.5
-    rest = CycleModel.of(decoder_for(bundle.path), "agreement", 1).rest
-    assert rest == pytest.approx(1 + layers / (models.VOCAB * models.DIM), rel=0.01)
 
 
 def test_modelopts_older_file_and_its_scales_for_the_kv_cache(target, tmp_path):

@@ -1,20 +1,18 @@
 import json
+import shlex
 import shutil
-from html.parser import HTMLParser
 
-import numpy as np
 import pytest
 import torch
 
 import rdk
 from rdk.corpus.builtin import unseen_prompts
 from rdk.evaluate import trace
-from rdk.evaluate.advice import CycleModel, advise
-from rdk.evaluate.results import Missed, Row, fill_figures
+from rdk.evaluate.results import Missed
 from rdk.heads.registry import HEADS
 from rdk_cli.compare import present
 from tests.support import tiny as models
-from tests.support.commands import run
+from tests.support.commands import error_of, run
 from tests.support.damage import zero_half
 from tests.support.decoding import decoded, decoder_for, plain_greedy
 
@@ -93,6 +91,127 @@ def test_decode_measures_the_decoders_accept_length(bundles, prompts, kind):
     for row in comparison.results:
         cycles = sum(decoded(bundles(kind), row.head, "5/8/64", PROMPTS, [24] * 3)[1])
         assert row.figures["accept_length"].value == pytest.approx(69 / cycles)
+
+
+@pytest.mark.parametrize(("kind", "tree"), [("looping", "4/1/5"), ("dflash", None)])
+def test_the_trace_alone_gives_a_chains_accept_length(bundles, prompts, kind, tree):
+    options = dict(tree=tree, decode=True, max_new_tokens=24, heads=["boosted"], device="cpu")
+    for row in rdk.compare(bundles(kind), prompts=prompts, **options).results:
+        assert row.figures["expected_length"].value == row.figures["accept_length"].value
+    assert row.figures["accept_length"].value > 1.2
+
+
+def test_rows_are_flat_and_say_where_they_came_from(bundles, prompts):
+    bundle = bundles("eagle")
+    words = ["compare", bundle.path, "--prompts", prompts, "--head", "pruned", "--head", "sketch"]
+    words += ["--batch", 2, "--max-new-tokens", 4, "--json"]
+    printed = json.loads(run(*words).stdout)
+    assert shlex.split(printed["command"]) == ["rdk", *map(str, words)]
+    assert (printed["version"], printed["bundle_hash"]) == (rdk.__version__, bundle.digest)
+
+    comparison = rdk.compare(bundle, prompts=prompts, heads=["pruned"], max_new_tokens=4)
+    assert eval(comparison.command).results[1].figures["overlap"] == (
+        overlap := comparison.results[1].figures["overlap"]
+    )
+    full, pruned = comparison.rows()
+    assert list(full) == list(pruned) and pruned["bundle_hash"] == bundle.digest
+    assert (pruned["overlap"], pruned["overlap_high"]) == (overlap.value, overlap.high)
+    rows = comparison.rows(by_category=True)
+    assert [row["category"] for row in rows] == [None, NASTY, "a"] * 2
+    assert not any(isinstance(cell, dict | list) for row in rows for cell in row.values())
+
+
+@pytest.mark.parametrize(
+    ("returns", "cause"),
+    [
+        ("None", "it gave None"),
+        ("logits", "as logits would be"),
+        ("logits.exp()", "a row sums to"),
+        ("logits * 0", "a row sums to 0"),
+        ("logits.softmax(-1) * float('nan')", "NaN"),
+        ("logits[:, :9].softmax(-1)", r"\[3, 9\] for 3 states"),
+        ("logits.softmax(-1) * (len(hidden) == 3)", "sums to 0"),  # only on real states
+    ],
+)
+def test_a_head_that_returns_no_distribution(bundles, prompts, tmp_path, returns, cause):
+    (file := tmp_path / "mine.py").write_text(
+        "import rdk\nclass Mine(rdk.Head):\n    bytes_per_step = 1\n"
+        "    def distribution(self, hidden):\n        logits = hidden @ self.weight.T\n"
+        f"        return {returns}\n"
+    )
+    with pytest.raises(rdk.RdkError, match=f"Mine returns no distribution: .*{cause}"):
+        rdk.compare(bundles("eagle3"), prompts=prompts, heads=[str(file)], max_new_tokens=4)
+    if returns == "logits":
+        assert cause in error_of("generate", bundles("eagle").path, "Hi", "--head", file)
+
+
+def test_a_bundle_from_another_machine(bundles, prompts, tmp_path):
+    built = bundles("eagle").about.models
+    folder = shutil.copytree(bundles("eagle").path, tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["models"] |= {"target": "/elsewhere/target", "draft": "/elsewhere/draft"}
+    del manifest["files"]["statistics.safetensors"]  # as it is pushed
+    (folder / "statistics.safetensors").unlink()
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    compare = ["compare", folder, "--prompts", prompts, "--max-new-tokens", 4, "--json"]
+    model, draft = ["--model", built.target], ["--draft", built.draft]
+    assert error_of(*compare).endswith("with --model")
+    assert error_of("generate", folder, "Hi", *model).endswith("with --draft")
+    other = models.make_eagle(tmp_path / "other", gain=3)
+    assert "built for another drafter" in error_of(*compare, *model, "--draft", other)
+
+    moved = json.loads(run(*compare, *model, *draft).stdout)
+    home = rdk.compare(bundles("eagle"), prompts=prompts, max_new_tokens=4).rows()
+    assert {row["label"]: row["overlap"] for row in moved["results"]} == {
+        row["label"]: row["overlap"] for row in home if row["head"] != "affinity"
+    }
+    assert "/elsewhere" not in json.dumps(moved)
+    answer = rdk.generate(folder, "Hi", model=built.target, draft=built.draft, max_new_tokens=4)
+    assert answer.text == rdk.generate(bundles("eagle"), "Hi", max_new_tokens=4).text
+
+
+def test_the_cache_is_capped_private_and_can_be_cleared(bundles, tmp_path, monkeypatch):
+    monkeypatch.setenv("RDK_CACHE", str(tmp_path / "cache"))
+
+    def trace_of(first):
+        """The files that are there afterwards."""
+        (tmp_path / "one.json").write_text(json.dumps([{"input_ids": [0, first, 9]}]))
+        options = dict(prompts=tmp_path / "one.json", heads=["full"], max_new_tokens=4)
+        rdk.compare(bundles("eagle"), **options)
+        return set(trace.cache_folder().glob("*.safetensors"))
+
+    (first,) = trace_of(500)
+    assert first.parent.stat().st_mode & 0o077 == 0
+    monkeypatch.setenv("RDK_CACHE_GB", str(2.5 * first.stat().st_size / 1e9))
+    (second,) = trace_of(501) - {first}
+    assert trace_of(500) == {first, second}
+    assert first in (kept := trace_of(502)) and len(kept) == 2 and second not in kept
+    assert json.loads(run("cache", "--json").stdout)["bytes"] == 2 * first.stat().st_size
+
+    (mine := first.with_name("notes.txt")).write_text("mine")
+    assert "Cleared" in run("cache", "--clear").stdout and list(mine.parent.iterdir()) == [mine]
+    monkeypatch.setenv("RDK_CACHE_GB", "0")
+    assert not trace_of(500)
+    monkeypatch.setenv("RDK_CACHE_GB", "lots")
+    assert "RDK_CACHE_GB must be a number" in error_of("cache")
+
+
+def test_progress_moves_while_a_long_prompt_is_read(bundles, tiny, tmp_path):
+    bundle, calls = bundles("eagle3"), []
+    (tmp_path / "long.txt").write_text(text := "the " * 150)
+
+    def told(stage):
+        return [(done, total) for name, done, total in calls if name == stage]
+
+    options = dict(max_new_tokens=2, progress=lambda *call: calls.append(call))
+    rdk.compare(bundle, prompts=tmp_path / "long.txt", heads=["full"], **options)
+    rdk.generate(bundle, text, **options)
+    rdk.build(tiny.target, tmp_path / "out", tokens=144, progress=options["progress"])
+    length = told("Reading the prompt")[0][1]
+    for stage in ("Running the target", "Reading the prompt"):  # once for each of 7 layers
+        assert len({done for done, _ in told(stage) if 0 < done <= length}) >= 7
+    for stage in ("Running the target", "Reading the prompt", "Writing text"):
+        assert len({total for _, total in told(stage)[1:]}) == 1  # all was foreseen, and done
 
 
 def test_a_tie_is_no_agreement(bundles, prompts):
@@ -180,37 +299,6 @@ def test_warns_of_prompts_from_the_calibration_text(bundles, tiny, tmp_path):
         )
 
 
-def judged(*settings):
-    """From (hits in 100 positions for each of 40 prompts, microseconds), the full head first."""
-    rows = [Row(f"head{i}", None, 9, 1, time) for i, (_, time) in enumerate(settings)]
-    sums = [
-        {"agreement": np.array(hits, float), "positions": np.full(40, 100.0)}
-        for hits, _ in settings
-    ]
-    fill_figures(
-        rows, sums, ["all"] * 40, "agreement", CycleModel(1, 1, "agreement", 100, 900).speedup
-    )
-    advise(comparison := rdk.Comparison(rows, "agreement", {"target": "t"}))
-    return comparison
-
-
-def test_intervals_are_paired_and_of_the_right_width():
-    full, row = (row.figures for row in judged(([40, 80] * 20, 100), ([20, 40] * 20, 100)).results)
-    assert (row["retention"].low, row["retention"].high) == pytest.approx((50, 50))
-    assert full["agreement"].high - full["agreement"].low == pytest.approx(
-        2 * 1.96 * 20 / 40**0.5, rel=0.1
-    )
-
-
-def test_recommends_a_setting_only_if_it_pays():
-    full, harmful = ([60] * 40, 100), ([30] * 40, 25)
-    chosen = judged(full, harmful, ([60] * 40, 20))
-    assert chosen.recommended == "head2" and "slower with: head1" in chosen.advice
-    assert chosen.results[2].figures["speedup"].value == pytest.approx(1000 / 920)
-    assert judged(full, harmful).recommended is None
-    assert "keep the full head" in judged(full, ([0, 100] * 20, 20)).advice  # a gain, but in doubt
-
-
 def test_text_stays_text_in_the_terminal_json_and_report(bundles, prompts, tmp_path, capsys):
     comparison = rdk.compare(bundles("eagle"), prompts=prompts, max_new_tokens=8, device="cpu")
     comparison.results[1].missed = [Missed(5, NASTY, 2)]
@@ -219,18 +307,3 @@ def test_text_stays_text_in_the_terminal_json_and_report(bundles, prompts, tmp_p
     assert "\x1b" not in shown and shown.count(NASTY.replace("\x1b", "\\x1b")) == 2
     present(comparison, True, None)
     assert json.loads(capsys.readouterr().out)["results"][1]["missed"][0]["text"] == NASTY
-
-    tags, links, text = [], [], []
-
-    class Page(HTMLParser):
-        handle_data = staticmethod(text.append)
-
-        def handle_starttag(self, tag, attributes):
-            tags.append(tag)
-            links.extend(value for name, value in attributes if name.endswith(("src", "href")))
-
-    Page().feed((tmp_path / "report.html").read_text())
-    assert tags.count("svg") == 3 and "script" not in tags and all(link[0] == "#" for link in links)
-    assert (
-        sum("<script>alert(1)</script>" in piece for piece in text) == 3
-    )  # a column, a tick, a token

@@ -27,6 +27,7 @@ _STAGE = "Fitting the boosted head"
 class FittedBoost:
     boost: Boost
     restored: tuple[Tensor, FittedSketch] | None  # the bridge, and the sketch of all rows
+    hits: dict[Additions, Tensor]  # bool: in which trials each variant drafted the target's token
 
 
 def fit_boost(
@@ -60,7 +61,7 @@ def fit_boost(
     with_rows: Additions = "restored+context" if kept else "restored"
     if restored and _pays(hits[with_rows], hits[kept]):
         kept = with_rows
-    return FittedBoost(Boost(kept, len(trials), variants), restored)
+    return FittedBoost(Boost(kept, len(trials), variants), restored, hits)
 
 
 def _pays(new: Tensor, old: Tensor) -> bool:

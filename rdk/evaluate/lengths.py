@@ -1,0 +1,56 @@
+"""Accept length from a trace, at a small part of the cost of decoding.
+
+A draft counts only while it follows the answer, and the trace has the drafter's states along the
+answer at each depth. So a chain needs nothing more. A tree also holds wrong branches, which crowd
+out the right one where it is unlikely: a bound on its probability stands in for them.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from rdk.decode.decoder import Decoder
+from rdk.evaluate.trace import Trace
+from rdk.heads.head import Head
+from rdk.kernels.context import Context
+
+_CROWDED = 0.25  # of 1 / a tree's tokens: the least probability of a path that is verified
+
+
+def cycles(head: Head, prompt: Tensor, trace: Trace, bars: Tensor, decoder: Decoder) -> int:
+    """That the answer would take after its first token.
+
+    A sampled chain's draft was the answer's token where the head's probability passes its bar.
+    """
+    answer, shape = trace.answer, decoder.shape
+    text = Context.of(torch.cat([prompt.to(answer), answer])[None])
+
+    def chances(states: Tensor, at: Tensor) -> Tensor:
+        """Of the answer's token at each of these places; 0 if it would not be drafted."""
+        own = head.given(replace(text, slots=torch.zeros_like(at), ends=len(prompt) + at))
+        if shape.topk == 1 and not decoder.sampling.greedy:
+            q = decoder.sampling.draft_probs(own.probs(states[at])).gather(1, answer[at, None])
+            return (q[:, 0] > bars[at]).float()
+        probs, ids = own.topk(states[at], shape.topk)
+        right = ids == answer[at, None]
+        return (right * probs).sum(1) if shape.topk > 1 else right.sum(1).float()
+
+    known = torch.full(trace.drafter.shape[:2], torch.nan, device=answer.device)
+    accepted = torch.zeros_like(answer)  # by a cycle that starts there
+    starts = torch.arange(1, len(answer), device=answer.device)
+    paths = torch.ones_like(starts, dtype=torch.float32)
+    for step in range(shape.steps):
+        depth, at = min(step, len(known) - 1), starts + step
+        new = at[known[depth, at].isnan()]
+        for some in new.split(32 if new.is_cpu else 512) if len(new) else ():
+            known[depth, some] = chances(trace.drafter[depth], some)
+        paths = paths * known[depth, at]
+        goes_on = (paths >= _CROWDED / shape.tokens) & (at + 1 < len(answer))
+        starts, paths = starts[goes_on], paths[goes_on]
+        accepted[starts] += 1
+
+    count, place, reached = 0, 1, accepted.tolist()
+    while place < len(reached):
+        count, place = count + 1, place + reached[place] + 1
+    return count
