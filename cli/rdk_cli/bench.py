@@ -1,21 +1,36 @@
 """`rdk bench`."""
 
 import json
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 from typer import Option
 
 import rdk
 from rdk.printing import printable
+from rdk.progress import Progress
 from rdk.serving.engine import LAUNCHERS, Options, launcher_of
 from rdk.sglang.flags import FLAGS, HEAD_FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
 from rdk_cli.compare import present
 from rdk_cli.console import begin, err, print_json, say, warn
+from rdk_cli.invocation import command_line
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_ROWS = (
+    "What to time beside the full head: any head, HEAD:freq|var|blend for one map, auto, or plain "
+    "for no speculation. By default: pruned, prior, sketch, boosted and plain."
+)
+
+
+def _ablation(text: str, **more: Any) -> Any:
+    return Option(help=text, rich_help_panel="With --ablate", **more)
 
 
 def _head_flag(flag: Flag) -> Any:
@@ -36,8 +51,20 @@ def command(
         Path | None,
         Option(
             metavar="DIR",
-            help="Run no map, this bundle's maps, those with probabilities, and its heads.",
+            help="Time this bundle's heads and maps against the full head and no speculation.",
             callback=o.a_bundle,
+        ),
+    ] = None,
+    rows: Annotated[list[str] | None, _ablation(_ROWS, metavar="NAME,...")] = None,
+    repeats: Annotated[
+        int | None, _ablation("Starts of the engine for each row.", show_default="3")
+    ] = None,
+    batch: Annotated[
+        int | None,
+        Option(
+            help="The most requests at a time.",
+            show_default="the engine's own limit",
+            callback=o.counting("--batch"),
         ),
     ] = None,
     engine: Annotated[
@@ -49,6 +76,14 @@ def command(
         ),
     ] = "sglang",
     result_filename: Annotated[Path | None, Option(help="Append each result as JSON.")] = None,
+    engine_log: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Append the engine's log.",
+            show_default="the terminal; with --ablate, a temporary file",
+        ),
+    ] = None,
     as_json: o.Json = False,
     report: o.Report = None,
     speculative_token_map: Annotated[str | None, _head_flag(TOKEN_MAP)] = None,
@@ -91,8 +126,12 @@ def command(
     told = launcher.read(flags)
     if backend != "engine":
         raise rdk.RdkError(f"the only --backend is engine, not {backend!r}")
-    if report and not ablate:
-        raise rdk.RdkError("--report compares runs, so it needs --ablate")
+    for name in ("report", "rows", "repeats"):
+        if given[name] not in (None, (), []) and not ablate:
+            raise rdk.RdkError(f"--{name} compares runs, so it needs --ablate")
+    if batch and told.batch:
+        raise rdk.RdkError(f"--batch is {launcher.BATCH_FLAG}: give one of them")
+    flags += [launcher.BATCH_FLAG, str(batch)] if batch else []
     if not (ablate or told.model):
         raise rdk.RdkError(f"name the target with {launcher.MODEL_FLAG}")
     if ablate and (clash := next((flag.name for flag in chosen.values()), told.head_flag)):
@@ -104,30 +143,69 @@ def command(
     values["extra_request_body"] = _body(extra_request_body)
     values["dataset_path"] = o.corpus([dataset_path] if dataset_path else [], given)
     workload = rdk.Workload(**values)
-    if result_filename:
-        result_filename.parent.mkdir(parents=True, exist_ok=True)
-        result_filename.open("a").close()  # fail now, and not after the run
-
-    def log(line: str) -> None:
-        err.print(printable(line), style="dim")
+    for file in filter(None, (result_filename, engine_log)):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.open("a").close()  # fail now, and not after the run
 
     def keep(result: "rdk.Benchmark") -> None:
+        if ablate:
+            _dimly(f"  {result.output_throughput:,.1f} tokens/s")
         if result_filename:
             with result_filename.open("a") as file:
                 file.write(json.dumps(result.to_json()) + "\n")
 
     begin(f"Starting {launcher.NAME}")
     if ablate:
-        comparison = rdk.ablate(ablate, flags, workload, engine=engine, on_log=log, on_result=keep)
+        from rdk.commands.bench import without_secrets
+
+        choices: dict[str, Any] = {} if repeats is None else {"repeats": repeats}
+        choices["rows"] = [name.strip() for names in rows or () for name in names.split(",")]
+        with _logging(engine_log) as log:
+            watchers: dict[str, Any] = dict(on_log=log, on_result=keep, progress=_counting())
+            comparison = rdk.ablate(ablate, flags, workload, engine=engine, **choices, **watchers)
+        comparison.command = without_secrets(command_line(context))
         present(comparison, as_json, report)
         for warning in comparison.warnings:
             warn(warning)
         raise typer.Exit(any(row.error for row in comparison.results))
-    keep(result := rdk.bench(flags, workload, engine=engine, on_log=log))
+    with _logging(engine_log) if engine_log else nullcontext(_dimly) as log:
+        keep(result := rdk.bench(flags, workload, engine=engine, on_log=log))
     if as_json:
         print_json(result.to_json())
     else:
         _show(result)
+
+
+def _dimly(line: str) -> None:
+    err.print(printable(line), style="dim")
+
+
+@contextmanager
+def _logging(path: Path | None) -> Iterator[Callable[[str], None]]:
+    """With no path, to a new temporary file. Either is made, and named, with its first line."""
+    with ExitStack() as stack:
+
+        @cache
+        def opened() -> IO[str]:
+            name = path or tempfile.mkstemp(".log", "rdk-bench-")[1]
+            _dimly(f"The engine's log: {name}")
+            return stack.enter_context(open(name, "a", buffering=1, errors="backslashreplace"))
+
+        yield lambda line: print(line, file=opened())
+
+
+def _counting() -> Progress:
+    """A line for each run, with the time left once one has finished."""
+    started = cache(time.monotonic)
+
+    def announce(label: str, done: int, total: int | None) -> None:
+        seconds = (time.monotonic() - started()) * ((total or 0) - done) / max(done, 1)
+        left = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:,.0f} min"
+        err.print(
+            printable(f"{done + 1} of {total}: {label}" + f" (about {left} left)" * bool(done))
+        )
+
+    return announce
 
 
 def _body(text: str) -> dict[str, Any]:
@@ -149,6 +227,8 @@ def _show(result: "rdk.Benchmark") -> None:
         "Total throughput": f"{result.total_throughput:,.1f} tokens/s",
         "Environment": ", ".join(f"{name} {value}" for name, value in result.environment.items()),
     }
+    if result.token_ms:
+        facts["Time for a token"] = f"{result.token_ms:,.2f} ms, after a request's first"
     if (length := result.accept_length) is not None:
         facts["Accept length"] = f"{length:.2f}: {length - 1:.2f} drafts and the target's own token"
     for name, fact in facts.items():

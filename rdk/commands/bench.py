@@ -1,23 +1,26 @@
-"""`rdk bench`: one benchmark, or with --ablate one for each of a bundle's heads."""
+"""`rdk bench`: one benchmark, or with --ablate several for each of a bundle's heads."""
 
+import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 import torch
 
-from rdk.drafters.kinds import KINDS
+from rdk.arguments import within
 from rdk.errors import RdkError
-from rdk.evaluate.intervals import Sums
-from rdk.evaluate.results import Comparison, Row, fill_figures
+from rdk.evaluate.results import Comparison, Row
 from rdk.evaluate.sweep import coverage_curves
 from rdk.files import StrPath
+from rdk.progress import Progress, silent
+from rdk.serving.ablation import Entrant, entrants
 from rdk.serving.benchmark import Bench, Benchmark
-from rdk.serving.engine import Options, launcher_of
+from rdk.serving.engine import launcher_of
+from rdk.serving.standings import Standings
 from rdk.serving.workload import Workload
-from rdk.store.bundle import MAPS, PROBS, Bundle, open_bundle
+from rdk.store.bundle import open_bundle
 from rdk.store.contents import statistics_of
+from rdk.store.recommendation import Recommendation
 
 
 def bench(
@@ -37,75 +40,109 @@ def ablate(
     workload: Workload | None = None,
     *,
     engine: str = "sglang",
+    rows: Sequence[str] = (),
+    repeats: int = 3,
     on_log: Callable[[str], None] = lambda line: None,
     on_result: Callable[[Benchmark], None] = lambda result: None,
+    progress: Progress = silent,
 ) -> Comparison:
-    """No map, each map alone and with probabilities, and each fitted head. A failure keeps its row.
+    """Time the full head and the `rows`, each in `repeats` fresh engines. A failure keeps its row.
 
-    The models and the draft's shape are the bundle's, unless `server_args` names them.
+    A row is HEAD, HEAD:MAP, "auto", or "plain" for no speculation. The models and the draft's shape
+    are the bundle's, unless `server_args` names them. `progress` gets a run's label as it starts.
     """
-    opened, launcher = open_bundle(bundle), launcher_of(engine)
+    within(1, 1000, "--repeats", repeats)
+    opened, launcher, workload = open_bundle(bundle), launcher_of(engine), workload or Workload()
     if clash := launcher.read(server_args).head_flag:
         raise RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
     flags = [*launcher.model_flags(opened.about.models, opened.about.serving), *server_args]
     if (told := launcher.read(flags)).kind is None:
         raise RdkError(f"{opened.path} names no drafter: give {launcher.NAME}'s flags for one")
-    bench, statistics = Bench(launcher, flags, workload or Workload()), statistics_of(opened)
-    runs = _runs(opened, takes_maps=not (told.kind in KINDS and KINDS[told.kind].own_rows))
-    rows, sums, results = [row for row, _ in runs], list[Sums](), []
-    for row, options in runs:
-        on_log(f"RDK: running {row.label}")
-        try:
-            for file in filter(None, (options.token_map, options.probs)):
-                opened.file(Path(file).name)  # a stock engine would take a damaged one
-            results.append(result := bench.run(flags + launcher.head_flags(options, flags), on_log))
-        except RdkError as error:
-            row.error = str(error)
-            sums.append({})
-            continue
-        on_result(result)
-        row.output_throughput, row.histogram = result.output_throughput, result.accept_histogram
-        counts = np.array([(len(a.tokens) - 1, a.cycles) for a in result.answers], float)
-        sums.append({"committed": counts[:, 0], "cycles": counts[:, 1]})
+    field = entrants(opened, told.kind, [rows] if isinstance(rows, str) else rows)
+    bench = Bench(launcher, flags, workload)
+    statistics = statistics_of(opened) if opened.has_statistics else None
 
-    fill_figures(rows, sums, [request.category for request in bench.requests], "accept_length")
+    def run(entrant: Entrant, repeat: int) -> Benchmark:
+        on_log(f"RDK: running {entrant.row.label}")
+        for name in entrant.files:
+            opened.file(name)  # a stock engine would take a damaged one
+        result = bench.run(entrant.flags(launcher, flags), on_log)
+        on_result(result := replace(result, label=entrant.row.label, repeat=repeat))
+        return result
+
+    runs = _in_rounds(field, repeats, run, progress)
     settings = {"target": told.model, "prompts": len(bench.requests), "source": bench.source}
-    comparison = Comparison(rows, "accept_length", settings | {"flags": " ".join(flags)})
-    comparison.warnings = [f"{row.label} failed: {row.error}" for row in rows if row.error]
-    comparison.warnings += [
+    settings |= {
+        "flags": without_secrets(shlex.join(flags)),
+        "repeats": repeats,
+        "batch": told.batch,
+    }
+    comparison = Comparison([row for row, _ in field], "accept_length", settings)
+    comparison.bundle_hash = opened.digest
+    if runs:
+        standings = Standings(comparison.results, runs)
+        is_greedy = not workload.extra_request_body.get("temperature")
+        standings.fill([request.category for request in bench.requests], is_greedy)
+        environment, answers = standings.first.environment, standings.first.answers
+        comparison.settings |= environment | {"reference": standings.reference}
+        tokens = torch.tensor([token for answer in answers for token in answer.tokens])
+        comparison.coverage = coverage_curves(statistics, tokens) if statistics else {}
+        best, advice = standings.winner()
+        batch = min(told.batch or len(answers), len(answers))
+        where = f"In {launcher.NAME} on {environment['device']}, at batch {batch:,}"
+        comparison.advice = (
+            f"{where}{'' if told.batch else ' at most'}. {advice} {standings.outputs()}"
+        )
+        if chosen := next((entrant for entrant in field if entrant.row is best), None):
+            gain, line = chosen.row.figures["speedup"], chosen.line(launcher, opened, server_args)
+            comparison.recommended = chosen.row.label
+            comparison.recommendation = Recommendation(
+                chosen.row.label,
+                gain.value,
+                (gain.low, gain.high),
+                environment["device"],
+                batch,
+                {engine: [without_secrets(line)]},
+            )
+    comparison.warnings = _warnings(comparison.results)
+    return comparison
+
+
+def _in_rounds(
+    field: Sequence[Entrant],
+    repeats: int,
+    run: Callable[[Entrant, int], Benchmark],
+    progress: Progress,
+) -> dict[str, list[Benchmark]]:
+    """Every other round runs backwards, so that a machine that drifts favours no row."""
+    queue = [(own, n + 1) for n in range(repeats) for own in field[:: -1 if n % 2 else 1]]
+    runs: dict[str, list[Benchmark]] = {entrant.row.label: [] for entrant in field}
+    done = 0
+    while queue:
+        progress(queue[0][0].row.label, done, done + len(queue))
+        (entrant, repeat), *queue = queue
+        done += 1
+        try:
+            runs[entrant.row.label].append(run(entrant, repeat))
+        except RdkError as error:
+            entrant.row.error = str(error)
+            queue = [turn for turn in queue if turn[0] is not entrant]
+            del runs[entrant.row.label]
+    return runs
+
+
+def _warnings(rows: Sequence[Row]) -> list[str]:
+    return [f"{row.label} failed: {row.error}" for row in rows if row.error] + [
         f"{row.label} had hardly a draft accepted: stock engines misread a map on a quantised head"
         for row in rows
         if row.head == "pruned" and _accepted(row) < 0.05 * _accepted(rows[0]) and not row.error
     ]
-    if results:
-        comparison.settings |= results[0].environment
-        tokens = torch.tensor([token for answer in results[0].answers for token in answer.tokens])
-        comparison.coverage = coverage_curves(statistics, tokens)
-        fastest = max(rows, key=lambda row: row.output_throughput or 0)
-        comparison.recommended = None if fastest is rows[0] else fastest.label
-        comparison.advice = f"Highest throughput, in one run of each: {fastest.label}."
-    return comparison
 
 
 def _accepted(row: Row) -> float:
     return row.figures["accept_length"].value - 1 if "accept_length" in row.figures else 0
 
 
-def _runs(bundle: Bundle, takes_maps: bool) -> list[tuple[Row, Options]]:
-    """Those that the bundle has the files for."""
-    about, probs = bundle.about, str(bundle.path / PROBS)
-    cost = {name: own.bytes for name, own in about.results.heads.items()} if about.results else {}
-    whole, size = about.vocabulary.size, about.settings.size
-    kept = [by for by in ("freq", "var") if takes_maps and MAPS[by] in about.files]
-    maps = {by: Options(token_map=str(bundle.path / MAPS[by])) for by in kept}
-    runs = [(Row("full", None, whole, cost.get("full")), Options())]
-    runs += [(Row("pruned", by, size, cost.get(by)), maps[by]) for by in kept]
-    for by in kept if PROBS in about.files else ():
-        runs.append((Row("prior", by, size, cost.get("full")), replace(maps[by], probs=probs)))
-    if about.sketch:
-        sketch = Options(str(bundle.path), "sketch")
-        runs.append((Row("sketch", None, whole, cost.get("sketch")), sketch))
-    if boost := about.boost:
-        boosted = Options(str(bundle.path), "boosted")
-        runs.append((Row("boosted", None, whole, boost.variants[boost.kept].bytes), boosted))
-    return runs
+def without_secrets(line: str) -> str:
+    """For a command line that goes into a report."""
+    return re.sub(r"(--[\w-]*(api.key|hf.token|password)[ =])('[^']*'|[^\s']+)", r"\1SECRET", line)

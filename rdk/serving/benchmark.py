@@ -8,7 +8,7 @@ from rdk.corpus.encoder import Encoder
 from rdk.errors import RdkError
 from rdk.models.source import ModelSource
 from rdk.serving.engine import Answer, Batch, Launcher
-from rdk.serving.process import run_job
+from rdk.serving.process import Job, run_job
 from rdk.serving.workload import Workload, make_requests
 
 
@@ -47,21 +47,24 @@ class Bench:
         tokenizer = ModelSource(told.tokenizer, told.trust_remote_code).tokenizer
         self._launcher, self._workload = launcher, workload
         self.requests, self.source = make_requests(workload, Encoder(tokenizer, len(tokenizer)))
-
-    def run(self, flags: Sequence[str], on_log: Callable[[str], None]) -> Benchmark:
-        workload = self._workload
         sampling = {"temperature": 0, "ignore_eos": not workload.disable_ignore_eos}
-        timed: Batch = [
+        self.timed: Batch = [
             (r.ids, sampling | {"max_new_tokens": r.new_tokens, **workload.extra_request_body})
             for r in self.requests
         ]
         # Backwards, so that the prefix cache gives the timed requests no head start.
-        warmup: Batch = [(ids[::-1], {**own, "max_new_tokens": 16}) for ids, own in timed[:16]]
-        batches = [timed] if workload.skip_warmup else [warmup, timed]
-        job = run_job(self._launcher, flags, batches, on_log)
+        self.warmup: Batch = [
+            (i[::-1], {**own, "max_new_tokens": 16}) for i, own in self.timed[:16]
+        ]
 
+    def run(self, flags: Sequence[str], on_log: Callable[[str], None]) -> Benchmark:
+        batches = [self.timed] if self._workload.skip_warmup else [self.warmup, self.timed]
+        return self.result(run_job(self._launcher, flags, batches, on_log), flags)
+
+    def result(self, job: Job, flags: Sequence[str]) -> Benchmark:
         count, cycles = len(job.answers), sum(answer.cycles for answer in job.answers)
-        read, written = sum(len(ids) for ids, _ in timed), sum(len(a.tokens) for a in job.answers)
+        read = sum(len(ids) for ids, _ in self.timed)
+        written = sum(len(answer.tokens) for answer in job.answers)
         return Benchmark(
             successful_requests=count,
             total_latency=job.seconds,

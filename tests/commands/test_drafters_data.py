@@ -14,7 +14,6 @@ from rdk.commands import build_from_engine
 from rdk.heads import affinity
 from rdk.heads.sketch import tune
 from rdk.models.marks import marks_of
-from rdk.serving import benchmark
 from rdk.stats.accumulator import Accumulator
 from rdk.store.bundle import MAPS
 from rdk.store.manifest import Models, differ
@@ -135,18 +134,7 @@ def test_the_engine_answers_every_source_by_its_weight(tiny, tmp_path, monkeypat
     assert asked == {5: 10, 6: 30}
 
 
-def test_an_ablation_plans_only_what_a_recorded_bundle_has(tiny, tmp_path, monkeypatch):
-    def no_engine(launcher, flags, *more):
-        assert all(Path(flag).exists() for flag in flags if flag.endswith(".pt"))
-        raise rdk.RdkError("not started")
-
+def test_a_recorded_bundle_keeps_its_kind_of_drafter(tmp_path):
     model = models.make_lm(tmp_path / "model", vocab_size=300)
     bundle = rdk.build_from_record(RECORD, tmp_path / "out", model=model, size=270)
-    monkeypatch.setattr(benchmark, "run_job", no_engine)
-    rows = rdk.ablate(bundle, (), rdk.Workload(dataset_path=str(tiny.data), num_prompts=2)).results
-    assert [(row.head, row.map) for row in rows] == [
-        ("full", None),
-        ("pruned", "freq"),
-        ("sketch", None),
-    ]
     assert "STANDALONE" in printed_line(bundle)

@@ -2,15 +2,18 @@ import json
 import shutil
 import signal
 import subprocess
+from importlib.metadata import version
 
 import psutil
 import pytest
 
 import rdk
 from rdk.sglang.launcher import current_spelling
+from rdk.sglang.support import WITH_MTP
 from rdk.store.bundle import MAPS
 from tests.support.commands import RDK, run, run_apart
 from tests.support.engine import CHAIN, DEFAULTS, as_flags, environment, speculating
+from tests.support.engine_source import source_of
 
 pytestmark = pytest.mark.sglang
 
@@ -65,9 +68,10 @@ def test_ablation_keeps_the_other_runs_when_one_fails(bundles, tiny, tmp_path, e
         24,
         "--skip-warmup",
     ]
-    report = tmp_path / "report.html"
+    report, log = tmp_path / "report.html", tmp_path / "engine.log"
+    words = ["--rows", "pruned:var,prior,sketch,plain", "--repeats", 1, "--engine-log", log]
     printed = run(
-        "bench", "--ablate", folder, *CPU, *workload, "--json", "--report", report, code=1
+        "bench", "--ablate", folder, *CPU, *workload, *words, "--json", "--report", report, code=1
     )
     rows = {(row["head"], row["map"]): row for row in json.loads(printed.stdout)["results"]}
     assert [key for key, row in rows.items() if row["error"]] == [
@@ -76,11 +80,12 @@ def test_ablation_keeps_the_other_runs_when_one_fails(bundles, tiny, tmp_path, e
     ]
     assert "truncated" in rows["prior", "var"]["error"]
     assert rows["full", None]["retention"] == 100
-    assert (
-        rows["sketch", None]["retention"]
-        > 90
-        > max(rows[h, "freq"]["retention"] for h in ("pruned", "prior"))
+    assert rows["sketch", None]["retention"] > 90 > rows["prior", "freq"]["retention"]
+    assert "accept_length" not in rows["plain", None]
+    assert all(
+        row["identical"] == 6 and row["token_ms"] for row in rows.values() if not row["error"]
     )
+    assert "Load weight end" in log.read_text() and "Load weight end" not in printed.stderr
     assert "pruned, var 1,024 failed" in report.read_text()
 
 
@@ -117,3 +122,10 @@ def test_old_spellings():
         "2",
         *old[3:],
     ]
+
+
+@pytest.mark.skipif(version("sglang") != "1.0.1", reason="the list is of this version")
+def test_estimate_lists_only_mtp_models_that_sglang_knows():
+    source = source_of("sglang", "srt/configs/model_config.py")
+    drafts = source.partition("def _config_draft_model")[2].partition("\n    def ")[0]
+    assert not [name for name in WITH_MTP if name not in drafts]

@@ -15,9 +15,11 @@ import requests
 
 import rdk
 from rdk.store.record import has_traffic, read_record
+from rdk.vllm.support import WITH_MTP
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.decoding import PROMPTS
+from tests.support.engine_source import source_of
 from tests.support.vllm import MACHINE, as_flags
 
 pytestmark = pytest.mark.xdist_group("commands")
@@ -108,14 +110,16 @@ def test_bench(built):
     figures = json.loads(result.stdout)
     assert "RDK drafts with" in result.stderr and "vllm" in figures["environment"]
     assert figures["total_output_tokens"] == 48 and figures["accept_length"] > 1.8
-    assert list(figures["accept_histogram"]) == ["1", "2", "3"]
+    assert list(figures["accept_histogram"]) == ["1", "2", "3"] and figures["token_ms"]
 
 
 @pytest.mark.matrix
 def test_bench_runs_each_of_a_bundles_heads(bundles):
-    rows = json.loads(bench("--ablate", bundles("eagle3").path, "--json").stdout)["results"]
-    assert [row["head"] for row in rows] == ["full", "sketch", "boosted"]
-    assert not any(row.get("error") for row in rows)
+    printed = bench("--ablate", bundles("eagle3").path, "--repeats", 1, "--json")
+    rows = json.loads(printed.stdout)["results"]
+    assert [row["head"] for row in rows] == ["full", "sketch", "boosted", "plain"]
+    assert ["accept_length" in row for row in rows] == [True, True, True, False]
+    assert all(row["identical"] == 2 and row["token_ms"] for row in rows)
 
 
 @pytest.mark.matrix
@@ -127,3 +131,8 @@ def test_bench_gives_the_cause_of_a_failure_in_another_process(bundles, monkeypa
         *words, "--spec-tokens", 2, "--speculative-rdk-head", bundles("small").path, code=1
     )
     assert "was built for another drafter" in result.stderr.splitlines()[-1]
+
+
+def test_estimate_lists_only_mtp_models_that_vllm_knows():
+    drafts = source_of("vllm", "config/speculative.py").partition("def hf_config_override")[2]
+    assert not [name for name in WITH_MTP if f'"{name}' not in drafts]
