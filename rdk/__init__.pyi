@@ -8,6 +8,8 @@ from .commands.check import check as check
 from .commands.compare import compare as compare
 from .commands.convert import convert as convert
 from .commands.count import count as count
+from .commands.estimate import Forecast as Forecast
+from .commands.estimate import estimate as estimate
 from .commands.fit_head import fit_head as fit_head
 from .commands.generate import Generation as Generation
 from .commands.generate import generate as generate

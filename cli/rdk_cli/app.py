@@ -12,7 +12,7 @@ from rdk_cli.console import reporting
 _PANELS = {
     "Bundles": ["build", "count", "merge", "show", "push"],
     "Files for engines": ["map", "probs", "convert", "check"],
-    "Measuring": ["generate", "compare", "bench", "cache"],
+    "Measuring": ["estimate", "generate", "compare", "bench", "cache"],
 }
 
 

@@ -15,6 +15,7 @@ from rdk.models.stated_formats import PLAIN, Format
 
 _MTP_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _UNSTATED_MTP = ("qwen3_next", "mimo_v2")  # their configs do not mention the layers that they have
+_SPECULATORS_TAPS = "aux_hidden_state_layer_ids"
 _PLACEHOLDER = "DRAFT"
 
 
@@ -73,19 +74,21 @@ class Outline:
         if self.kind == SMALL:
             return stack_of(self.draft, context)
         draft, dim = self.draft, self.head_shape[1]
-        inputs = 2  # states of its width that one matrix joins: a token's embedding and a state
+        joining = 2 * dim**2  # the weights that join a token's embedding and a state
         if self.kind == MTP and not self.is_assistant:
-            layers = stack_of(self.target, context, [self.target.size("num_hidden_layers")])
-            return layers + Stack(0, inputs * dim**2, inputs * dim**2 * PLAIN.bytes)
-        if self.kind == DFLASH:
-            inputs = len(draft.fields.get("target_layer_ids") or ()) or draft.size(
-                "num_hidden_layers"
-            )
+            layer = stack_of(self.target, context, [self.target.size("num_hidden_layers")])
+            return layer + Stack(0, joining, joining * PLAIN.bytes)
+        if self.kind == "EAGLE3":  # its attention reads both. Its `fc` runs only once in a cycle
+            heads = draft.size("num_attention_heads")
+            all_heads = heads + 2 * draft.size("num_key_value_heads", default=heads)
+            joining = dim * all_heads * draft.size("head_dim", default=dim // heads)
+        elif self.kind == DFLASH:
+            taps = draft.fields.get("target_layer_ids") or draft.fields.get(_SPECULATORS_TAPS)
+            joining = dim**2 * (len(taps) if taps else draft.size("num_hidden_layers"))
         # As a copy of the target's, its config may list experts and kinds of layer that it lacks.
         own = {k: x for k, x in draft.fields.items() if "expert" not in k and k != "layer_types"}
         layers = stack_of(replace(draft, fields=own), context)
-        # EAGLE-3's attention reads both, which adds about as much as EAGLE's matrix.
-        return layers + Stack(0, inputs * dim**2, inputs * dim**2 * layers.bytes / layers.weights)
+        return layers + Stack(0, joining, joining * layers.bytes / layers.weights)
 
     def _check(self) -> None:
         widths = ("target_hidden_size", "backbone_hidden_size", "hidden_size")

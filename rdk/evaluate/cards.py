@@ -1,18 +1,21 @@
 """What a device can do, as far as a cycle's time depends on it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from rdk.arguments import one_of
 
 # Of a data sheet's figures, what a large matmul reached on an H100 and an H200.
 _READS, _COMPUTES = 0.87, 0.6
-# Each one's data sheet: TB/s, dense 16-bit TFLOP/s, and GB.
+_ALL_REDUCES = 20  # microseconds for a layer's two: a guess, as we have never had two GPUs
+_FOR_WEIGHTS = 0.85  # of the memory
+# Each one's data sheet: TB/s, dense 16-bit TFLOP/s, and GiB.
 SHEETS = {
     "H100": (3.35, 989, 80),
-    "H200": (4.8, 989, 141),
-    "B200": (7.7, 2250, 180),
+    "H200": (4.8, 989, 140),
+    "B200": (7.7, 2250, 179),
     "A100": (2.04, 312, 80),
-    "L40S": (0.864, 362, 48),
+    "L40S": (0.864, 362, 45),
     "4090": (1.008, 165, 24),
 }
 
@@ -35,6 +38,16 @@ class Card:
         words = device.upper().replace("-", " ").split()
         is_slower = {"PCIE", "NVL", "40GB", "LAPTOP"} & set(words)  # than its namesake
         return next((Card.named(word) for word in words if word in SHEETS and not is_slower), None)
+
+    def needed_for(self, held: float) -> int:
+        """How many of a named card hold so many bytes of weights: a power of two."""
+        count = held / (_FOR_WEIGHTS * 2**30 * SHEETS[self.name][2])
+        return 1 << max(math.ceil(math.log2(count)), 0)
+
+    def joined(self, count: int) -> "Card":
+        """So many, in tensor parallelism."""
+        layer = self.layer + _ALL_REDUCES * (count > 1)
+        return replace(self, reads=count * self.reads, computes=count * self.computes, layer=layer)
 
     def matmul(self, read: float, weights: float, rows: int) -> float:
         """Microseconds to read so many bytes, and to multiply `rows` by so many weights."""

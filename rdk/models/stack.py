@@ -31,6 +31,16 @@ class Stack:
         )
 
     @property
+    def stored(self) -> float:
+        """All weights."""
+        return self.weights + self.experts.count * self.experts.weights
+
+    @property
+    def held(self) -> float:
+        """Their bytes."""
+        return self.bytes + self.experts.count * self.experts.bytes
+
+    @property
     def used(self) -> float:
         """The weights that one token is multiplied by."""
         return self.weights + self.experts.chosen * self.experts.weights
