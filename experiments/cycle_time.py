@@ -65,7 +65,7 @@ def serve(flags: list[str], warmup: Batch, timed: Batch, parent: Connection) -> 
             return Job(environment, time.perf_counter() - started, answers, {})
 
         for size in BATCHES:
-            run(warmup[: max(size, 3)], size)
+            run(warmup, size)
         parent.send("ready")
         parent.recv()
         parent.send([run(timed, size) for size in BATCHES])
