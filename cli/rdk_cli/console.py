@@ -4,22 +4,22 @@ import functools
 import json
 import logging
 import re
+import shutil
 import time
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
-from rich import box
 from rich import progress as bars
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from rdk import RdkError, RdkWarning
 from rdk.errors import first_line
+from rdk.markup import one_line
 from rdk.printing import printable
 from rdk.progress import Progress
+from rdk_cli.tables import fitted
 
 # Users' text stays text: no markup, no emoji codes, and no line broken inside a path.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -46,13 +46,11 @@ def print_json(content: object) -> None:
 def show_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
 ) -> None:
-    """At its natural width, so that no figure is ever cut short."""
-    table = Table(box=box.SIMPLE_HEAD)
-    for index, name in enumerate(header):
-        table.add_column(Text(printable(name)), justify="left" if index in left else "right")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=10_000).print(table)
+    """In a pipe or a file, each row stays one line, unless COLUMNS says otherwise."""
+    width = shutil.get_terminal_size((10_000, 24)).columns
+    lines = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    for table in fitted(lines, left, width):
+        Console(width=width, height=24).print(table)
 
 
 class _Notes(logging.Handler):
