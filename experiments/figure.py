@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from experiments.common import RESULTS
 from rdk.evaluate import plots
+from rdk.evaluate.figures import styled, to_svg
 from rdk.evaluate.intervals import Estimate
 from rdk.evaluate.results import Comparison, Row
 
@@ -26,7 +27,7 @@ def as_row(saved: dict[str, Any]) -> Row:
 
 
 def main() -> None:
-    with plots.styled():
+    with styled():
         figure = Figure((10, 6.4), layout="constrained", facecolor="white")
         grid = figure.subplots(2, 2, sharex=True, sharey="row")
         for panels, (name, title) in zip(grid, PANELS.items(), strict=True):
@@ -37,7 +38,7 @@ def main() -> None:
                 axes.set_title(f"{title}, {sampling}", fontsize=10)
                 axes.label_outer()
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside right center")
-        (Path(__file__).parents[1] / "docs" / "ablation.svg").write_text(plots.to_svg(figure))
+        (Path(__file__).parents[1] / "docs" / "ablation.svg").write_text(to_svg(figure))
 
 
 if __name__ == "__main__":

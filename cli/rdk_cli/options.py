@@ -13,6 +13,7 @@ from typer import Argument, Option
 import rdk
 from rdk.arguments import DTYPES, check_model, one_of, parse_size, within
 from rdk.corpus.sources import check_exists
+from rdk.evaluate import formats
 from rdk.files import check_writable, real_path
 from rdk.maps import FORMATS
 from rdk.store.bundle import check_replaceable
@@ -66,9 +67,7 @@ def _a_device(name: str) -> None:
 
 @each
 def _a_report(path: Path) -> None:
-    """So that no data file is overwritten by a slip."""
-    if path.exists() and (path.is_dir() or path.suffix.lower() not in (".html", ".htm")):
-        raise rdk.RdkError(f"will not overwrite {path} with a report: name an .html file")
+    formats.check_replaceable(path)
     check_writable(path)
 
 
@@ -81,9 +80,8 @@ BundleIn = Annotated[
 BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Write a report with plots.", callback=_a_report)
-]
+_REPORT = "Write a page (.html), tables (.csv, .md, .tex) or the plots (.svg, .pdf, .png)."
+Report = Annotated[Path | None, Option(metavar="FILE", help=_REPORT, callback=_a_report)]
 MapSize = Annotated[
     str | None,
     Option(

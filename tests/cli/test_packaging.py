@@ -57,5 +57,5 @@ def test_an_installed_copy_builds_a_bundle(bundles, tiny, tmp_path, way):
         env=env,
     )
     assert rdk.open_bundle(tmp_path / "out").manifest["sketch"]
-    for name in ("evaluate/report.html", "corpus/prompts/unseen.jsonl", "__init__.pyi"):
+    for name in ("evaluate/formats/page.html", "corpus/prompts/unseen.jsonl", "__init__.pyi"):
         assert (tmp_path / "site/rdk" / name).exists()
