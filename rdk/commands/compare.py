@@ -96,7 +96,7 @@ def compare(
 
     def warn(message: str) -> None:
         notes.append(message)
-        warnings.warn(message, RdkWarning, stacklevel=3)
+        warnings.warn(message, RdkWarning, stacklevel=4)
 
     if seen := sum(prompt.seen for prompt in asked):
         warn(f"{seen} of the {len(asked)} prompts overlap the calibration text")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rdk.drafters.kinds import SMALL, TreeShape
-from rdk.errors import RdkError, RdkWarning
+from rdk.errors import RdkError, RdkWarning, first_line
 from rdk.evaluate.advice import FEWEST_POSITIONS, recommend
 from rdk.evaluate.results import Row, fill_figures
 from rdk.evaluate.speed import Speed, cycle_of, time_heads
@@ -18,7 +18,7 @@ from rdk.serving.lines import Lines
 from rdk.stats.calibration import Calibration
 from rdk.store.bundle import Bundle
 from rdk.store.materials import Shelf, make_head
-from rdk.store.recommendation import remember
+from rdk.store.recommendation import Recommendation, remember
 
 _CONTEXT = 256  # tokens of a request
 _PARTS = 64  # of the trials, which are resampled as prompts would be
@@ -29,20 +29,24 @@ def recommend_for(
     bundle: Bundle, output: OutputLayer, calibration: Calibration, hits: Mapping[str, Tensor]
 ) -> None:
     """At batch 1. `hits` say in which trials each head drafted rightly, the full one first."""
-    if not hits:
-        return
+    try:
+        if hits:
+            remember(_weigh(bundle, output, calibration.trials["hidden"], hits), bundle)
+    except (RdkError, torch.OutOfMemoryError) as error:  # the bundle is written, and will serve
+        warnings.warn(f"cannot recommend a setting: {first_line(error)}", RdkWarning, stacklevel=3)
+
+
+def _weigh(
+    bundle: Bundle, output: OutputLayer, states: Tensor, hits: Mapping[str, Tensor]
+) -> Recommendation:
     about, shelf = bundle.about, Shelf(bundle)
     shape = TreeShape.parse(about.serving.tree, about.models.algorithm or SMALL)
-    try:
-        cycle = cycle_of(about.models, shape, 1, _CONTEXT, output)
-    except RdkError as error:  # the bundle is written, and serves all the same
-        warnings.warn(f"cannot recommend a setting: {error}", RdkWarning, stacklevel=3)
-        return
+    cycle = cycle_of(about.models, shape, 1, _CONTEXT, output)
     sizes = {True: ("blend", about.settings.size), False: (None, about.vocabulary.size)}
     rows = [Row(name, *sizes[head_class(name).uses_map]) for name in hits]
     heads = [make_head(head_class(name), output, shelf) for name in hits]
     text = torch.arange(_CONTEXT) % about.vocabulary.size
-    time_heads(rows, heads, calibration.trials["hidden"].to(output.device), text, cycle)
+    time_heads(rows, heads, states.to(output.device), text, cycle)
 
     parts = np.arange(trials := len(hits["full"])) % _PARTS
     sizes_of_parts = np.bincount(parts).astype(float)
@@ -55,4 +59,4 @@ def recommend_for(
     evidence = f"{trials:,} held-out positions of the calibration text"
     evidence += ", too small a sample to rely on" * (trials < FEWEST_POSITIONS)
     speeds, lines = [own["speedup"] for own in drawn], Lines(bundle, str(shape))
-    remember(recommend(rows, speeds, cycle, evidence, lines), bundle)
+    return recommend(rows, speeds, cycle, evidence, lines)

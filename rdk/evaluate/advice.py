@@ -30,7 +30,8 @@ def recommend(
 ) -> Recommendation:
     """`speeds` are the rows' against the first, the full head's, and `evidence` names the text."""
     row = rows[_choose(rows, speeds)]
-    speedup = row.figures["speedup"]
+    speedup, fastest = row.figures["speedup"], max(rows, key=lambda x: x.figures["speedup"].value)
+    promising = row is rows[0] and fastest.figures["speedup"].value >= _WORTH
     return Recommendation(
         setting=row.label,
         speedup=speedup.value,
@@ -42,6 +43,7 @@ def recommend(
         tree=str(cycle.shape),
         evidence=evidence,
         slower=[other.label for other in rows if other.figures["speedup"].high < 1],
+        promising=fastest.label if promising else None,
     )
 
 

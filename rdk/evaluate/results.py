@@ -65,7 +65,7 @@ class Comparison:
     recommendation: Recommendation | None = None
     reach: Reach | None = None  # if the drafter has rows for only some tokens
     version: str = __version__
-    bundle_hash: str | None = None  # the SHA-256 of its manifest, which has those of its files
+    bundle_hash: str | None = None  # `Bundle.digest`
     command: str | None = None  # the command line or the call that gave this
 
     def cost(self, row: Row) -> float | None:

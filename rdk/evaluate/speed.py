@@ -112,8 +112,10 @@ class Speed:
         random = np.random.default_rng(1)
         some = np.array(row.timings)[random.integers(ROUNDS, size=(RESAMPLES, ROUNDS // 2 + 1))]
         head = np.append(np.median(row.timings), np.median(some, 1))
-        error = np.append(1, random.lognormal(0, _DOUBT, RESAMPLES))
-        return np.asarray(self.cycle.whole(0) * error + self.cycle.passes * head)
+        distinct, which = np.unique(head, return_inverse=True)
+        whole = np.array([self.cycle.whole(time) for time in distinct])[which]
+        error = np.append(0, random.lognormal(0, _DOUBT, RESAMPLES) - 1)
+        return np.asarray(whole + error * self.cycle.whole(0))
 
     def _length(self, figures: dict[str, Draws]) -> Draws:
         """As decoded, or from the trace, or else of a chain whose steps succeed independently."""

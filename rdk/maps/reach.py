@@ -35,6 +35,11 @@ class Lacking:
     text: str
     count: int
 
+    def __str__(self) -> str:
+        """A part of a character has no text of its own."""
+        name = f"id {self.id}" if "\ufffd" in self.text else printable(repr(self.text))
+        return f"{name}×{self.count}"
+
 
 @dataclass(frozen=True)
 class Reach:
@@ -64,12 +69,11 @@ class Reach:
             "of probability %": [_percent(share.probability) for _, share in shares],
             "boosted wins back %": [_percent(share.won_back) for _, share in shares],
         }
-        columns = {name: cells for name, cells in columns.items() if any(cells)}
+        columns = {name: cells for name, cells in columns.items() if any(cells[:-1] or cells)}
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
     def examples(self, most: int = 12) -> str:
-        shown = (f"{printable(repr(token.text))}×{token.count}" for token in self.commonest[:most])
-        return "  ".join(shown)
+        return "  ".join(map(str, self.commonest[:most]))
 
 
 def commonest(counts: Sequence[float], spell: Callable[[list[int]], str]) -> list[Lacking]:

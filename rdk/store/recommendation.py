@@ -26,6 +26,7 @@ class Recommendation:
     tree: str = ""
     evidence: str = ""  # the text on which the heads drafted
     slower: list[str] = field(default_factory=list)  # than the full head, beyond doubt
+    promising: str | None = None  # if none is recommended: the fastest, whose gain is in doubt
 
     def __str__(self) -> str:
         low, high = self.speedup_interval
@@ -35,6 +36,8 @@ class Recommendation:
             choice = "keep the full head, with no map, as no setting would clearly pay"
         said = f"Recommended for {self.device} at batch {self.batch}: {choice}. "
         said += f"That is for drafts of {self.tree}, from {self.evidence}."
+        if self.promising:
+            said += f" More text or steadier timing may show that this pays: {self.promising}."
         if self.slower:
             more = f"; and {len(self.slower) - 3} more" if len(self.slower) > 3 else ""
             said += f" Serving would be slower with: {'; '.join(self.slower[:3])}{more}."

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from transformers import GPT2Config
 
 import rdk
 from rdk.drafters.kinds import TreeShape
@@ -16,7 +17,9 @@ from rdk.evaluate.cards import Card
 from rdk.evaluate.cycle import Cycle
 from rdk.evaluate.results import Row, fill_figures
 from rdk.models.stack import Stack
+from rdk.output_layer import OutputLayer
 from rdk.serving.lines import Lines
+from rdk.store.manifest import Models
 from tests.support.commands import run
 
 # 900 µs and the head's time.
@@ -57,7 +60,8 @@ def test_a_setting_is_recommended_only_if_it_pays(judge):
     assert chosen.speedup == pytest.approx(1000 / 920)
     assert str(chosen).startswith("Recommended for a card at batch 1: sketch, at an estimated 1.09")
     assert "keep the full head" in str(judge(FULL, harmful)[1])
-    assert judge(FULL, ("sketch", [0, 1000] * 20, 20 * STEADY))[1].setting == "full"  # in doubt
+    in_doubt = judge(FULL, ("sketch", [200, 1000] * 20, 80 * STEADY))[1]
+    assert (in_doubt.setting, in_doubt.promising) == ("full", "sketch")
 
 
 def test_timing_that_spreads_gives_no_verdict(judge):
@@ -85,8 +89,8 @@ def test_launches_bound_a_small_model_on_a_gpu(tiny, tmp_path, monkeypatch):
         config = json.dumps(sizes | {"num_hidden_layers": layers})
         (tmp_path / name / "config.json").write_text(config)
     monkeypatch.setattr(speed, "_card", lambda *_: Card.named("H100"))
-    models = rdk.store.manifest.Models(str(tmp_path / "target"), str(tmp_path / "draft"), "EAGLE")
-    output = rdk.Materials(torch.ones(1, 1)).output
+    models = Models(str(tmp_path / "target"), str(tmp_path / "draft"), "EAGLE")
+    output = OutputLayer.of(torch.ones(1, 1))
     cycle = speed.cycle_of(models, TreeShape(5, 8, 64), 1, 256, output)
     assert 1.05 < cycle.whole(103) / cycle.whole(18) < 1.25
 
@@ -96,8 +100,10 @@ def timed(monkeypatch):
     """Sets the time of the full head, where all others take a millisecond."""
 
     def timed(full):
-        times = lambda steps, *_: [[full] * 9] + [[1e3] * 9] * (len(steps) - 1)  # noqa: E731
-        monkeypatch.setattr(speed, "rounds", times)
+        def rounds(steps, *_):
+            return [[full] * 9] + [[1e3] * 9] * (len(steps) - 1)
+
+        monkeypatch.setattr(speed, "rounds", rounds)
 
     monkeypatch.setattr(speed, "_card", lambda *_: Card("a card", 1e4, 1e5))
     return timed
@@ -120,7 +126,7 @@ def test_build_show_and_compare_give_one_recommendation(bundles, tiny, tmp_path,
     assert (chosen["setting"], chosen["batch"]) == (compared["recommended"], 4)
     shown = run("show", out).stdout
     assert compared["advice"] in shown and "keep the full head" not in shown
-    assert all(text in shown for text in [*chosen["flags"].values()])
+    assert all(text in shown for text in chosen["flags"].values())
     assert json.loads(run("show", out, "--json").stdout)["recommendation"] == chosen
 
     timed(10)
@@ -146,7 +152,13 @@ def test_the_commands_write_the_map_that_was_compared(bundles, tmp_path, monkeyp
         "method": "mean-row",
         "token_map": str(bundle.path / "indices_to_keep_by_tokenizer_freq.pt"),
     }
-    assert (
-        "rdk"
-        not in lines.commands(Row("full", None, 9))["SGLang"][0].split(str(bundle.path.parent))[-1]
-    )
+    (line,) = lines.commands(Row("full", None, 9))["SGLang"]
+    assert line.endswith("--speculative-num-draft-tokens 4")
+
+
+def test_a_config_that_only_transformers_reads(tmp_path):
+    GPT2Config(n_layer=3, n_embd=64, n_head=2).save_pretrained(tmp_path)
+    output = OutputLayer.of(torch.ones(100, 64))
+    with pytest.warns(rdk.RdkWarning, match="layers of the usual proportions"):
+        cycle = speed.cycle_of(Models(str(tmp_path)), TreeShape(3, 1, 4), 1, 64, output)
+    assert (cycle.target.layers, cycle.target.weights - cycle.drafter.weights) == (3, 6400)
