@@ -55,6 +55,9 @@ def ablate(
     opened, launcher, workload = open_bundle(bundle), launcher_of(engine), workload or Workload()
     if clash := launcher.read(server_args).head_flag:
         raise RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
+    asks_trust = opened.repo and opened.about.serving.trust_remote_code
+    if asks_trust and not launcher.read(server_args).trust_remote_code:  # a stranger may ask
+        raise RdkError(f"the models of {opened.repo} run their own code: give --trust-remote-code")
     flags = [*launcher.model_flags(opened.about.models, opened.about.serving), *server_args]
     if (told := launcher.read(flags)).kind is None:
         raise RdkError(f"{opened.path} names no drafter: give {launcher.NAME}'s flags for one")

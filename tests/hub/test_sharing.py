@@ -120,6 +120,18 @@ def test_a_slip_in_a_path_never_reaches_the_hub(hub, bundles, tmp_path):
     assert not hub.requests and rdk.open_bundle(f"{REPO}@main").about.sketch
 
 
+def test_a_repo_cannot_grant_trust_in_remote_code(hub, bundles):
+    rdk.push(bundles("eagle"), REPO)
+    manifest = json.loads(hub.repos[REPO].files["manifest.json"])
+    manifest["serving"]["trust_remote_code"] = True
+    hub.repos[REPO].files["manifest.json"] = json.dumps(manifest).encode()
+    for engine in ("sglang", "vllm"):
+        with pytest.raises(rdk.RdkError, match="give --trust-remote-code"):
+            rdk.ablate(REPO, engine=engine)
+        with pytest.raises(rdk.RdkError, match="no-such-row"):  # the next check
+            rdk.ablate(REPO, ["--trust-remote-code"], engine=engine, rows=["no-such-row"])
+
+
 def test_no_test_can_write_to_a_hub_that_is_not_a_running_mock(hub, bundles, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(pytest.fail.Exception, match=hub.url):
         patch.setattr(mock_hub, "_running", set())
