@@ -52,6 +52,7 @@ def command(
         Option(
             metavar="DIR",
             help="Time this bundle's heads and maps against the full head and no speculation.",
+            parser=o.path_or_repo,
             callback=o.a_bundle,
         ),
     ] = None,

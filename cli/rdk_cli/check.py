@@ -17,7 +17,10 @@ def command(
     file: Annotated[
         Path,
         Argument(
-            metavar="FILE", help="A map, a probability file or a bundle.", callback=o.a_path_or_repo
+            metavar="FILE",
+            help="A map, a probability file or a bundle.",
+            parser=o.path_or_repo,
+            callback=o.a_path_or_repo,
         ),
     ],
     model: Annotated[

@@ -16,6 +16,7 @@ def command(
         Argument(
             metavar="FILE",
             help="A map, an EAGLE-3 checkpoint or a GGUF.",
+            parser=o.path_or_repo,
             callback=o.a_path_or_repo,
         ),
     ],

@@ -18,6 +18,7 @@ def command(
         Argument(
             metavar="DIR|SCORES.pt",
             help="A bundle, or one score for each token.",
+            parser=o.path_or_repo,
             callback=o.a_path_or_repo,
         ),
     ],

@@ -13,7 +13,8 @@ from rdk_cli.show import summarise
 
 def command(
     bundles: Annotated[
-        list[Path], Argument(metavar="DIR...", help="Bundles.", callback=o.a_bundle)
+        list[Path],
+        Argument(metavar="DIR...", help="Bundles.", parser=o.path_or_repo, callback=o.a_bundle),
     ],
     out: o.BundleOut,
     size: Annotated[

@@ -53,6 +53,11 @@ def a_path(path: Path) -> None:
         raise rdk.RdkError(f"{path} does not exist")
 
 
+def path_or_repo(name: str) -> Path:
+    """`Path` drops the ./ that tells a folder from a repo."""
+    return Path(name).absolute() if is_repo(Path(name)) and not is_repo(name) else Path(name)
+
+
 @each
 def a_path_or_repo(path: Path) -> None:
     if not is_repo(path):
@@ -75,7 +80,13 @@ MODEL_HELP = "The target: a hub name or a folder."
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, callback=each(check_model))]
 a_bundle, _replaceable = each(rdk.open_bundle), each(check_replaceable)
 BundleIn = Annotated[
-    Path, Argument(metavar="DIR", help="A bundle: a folder or a hub repo.", callback=a_bundle)
+    Path,
+    Argument(
+        metavar="DIR",
+        help="A bundle: a folder or a hub repo.",
+        callback=a_bundle,
+        parser=path_or_repo,
+    ),
 ]
 BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]

@@ -112,8 +112,12 @@ def test_the_cache_serves_offline_and_a_changed_file_is_refused(hub, bundles, mo
 
 def test_a_slip_in_a_path_never_reaches_the_hub(hub, bundles, tmp_path):
     rdk.push(bundles("eagle"), REPO)
-    (tmp_path / "acme").mkdir()
     hub.requests.clear()
+    more = {"map": ["--size", 9, "--out", "x.pt"], "convert": ["--out", "x.pt"], "show": []}
+    more |= {"merge": [f"./{REPO}", "--out", "x"], "check": ["--model", tmp_path]}
+    for command, words in more.items():
+        assert error_of(command, f"./{REPO}", *words).endswith(f"{REPO} does not exist")
+    (tmp_path / "acme").mkdir()
     assert error_of("show", REPO).endswith(f"{REPO} does not exist")
     with pytest.raises(rdk.RdkError, match="does not exist"):
         rdk.convert("some/folder/map.pt", "map.json")
