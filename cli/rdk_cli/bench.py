@@ -19,7 +19,7 @@ from rdk.serving.engine import LAUNCHERS, Options, launcher_of
 from rdk.sglang.flags import FLAGS, HEAD_FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
 from rdk_cli.compare import present
-from rdk_cli.console import begin, err, print_json, say, warn
+from rdk_cli.console import begin, err, print_json, say, show_facts, warn, width
 from rdk_cli.invocation import command_line
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -232,8 +232,8 @@ def _show(result: "rdk.Benchmark") -> None:
         facts["Time for a token"] = f"{result.token_ms:,.2f} ms, after a request's first"
     if (length := result.accept_length) is not None:
         facts["Accept length"] = f"{length:.2f}: {length - 1:.2f} drafts and the target's own token"
-    for name, fact in facts.items():
-        say(f"{name + ':':<19}{fact}")
+    show_facts({f"{name}:": fact for name, fact in facts.items()}, 19)
     most = max(result.accept_histogram.values(), default=0)
+    longest = min(40, width() - len(f"{'':19} {most:,}"))
     for tokens, cycles in result.accept_histogram.items():
-        say(f"{tokens:>17}  {'█' * round(40 * cycles / most)} {cycles:,}")
+        say(f"{tokens:>17}  {'█' * round(longest * cycles / most)} {cycles:,}")

@@ -92,7 +92,7 @@ def present(comparison: "rdk.Comparison", as_json: bool, report: Path | list[Pat
         say(f"{settings['target']}: {settings['prompts']} prompts ({settings['source']})")
         show_table(*columns.main_table(comparison))
         header, rows = columns.category_table(comparison)
-        if rows and len(header) > 2:
+        if rows:
             show_table(header, rows)
         header, rows = columns.missed_table(comparison, most=6)
         if rows:

@@ -7,8 +7,9 @@ import re
 import shutil
 import time
 import warnings
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from textwrap import TextWrapper
 
 import typer
 from rich import progress as bars
@@ -43,14 +44,25 @@ def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
 
+def width() -> int:
+    """In a pipe or a file, lines are as long as they need, unless COLUMNS says otherwise."""
+    return shutil.get_terminal_size((10_000, 24)).columns
+
+
+def show_facts(facts: Mapping[str, str], indent: int) -> None:
+    """Each after its name. A path or a hash is never broken, so that it can be copied."""
+    wrapper = TextWrapper(width(), break_long_words=False, break_on_hyphens=False)
+    for name, fact in facts.items():
+        wrapper.initial_indent, wrapper.subsequent_indent = name.ljust(indent), " " * indent
+        say(wrapper.fill(one_line(fact)))
+
+
 def show_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
 ) -> None:
-    """In a pipe or a file, each row stays one line, unless COLUMNS says otherwise."""
-    width = shutil.get_terminal_size((10_000, 24)).columns
     lines = [[one_line(cell) for cell in row] for row in (header, *rows)]
-    for table in fitted(lines, left, width):
-        Console(width=width, height=24).print(table)
+    for table in fitted(lines, left, width()):
+        Console(width=width(), height=24).print(table)
 
 
 class _Notes(logging.Handler):

@@ -9,7 +9,7 @@ from rdk.drafters.kinds import MTP, SMALL
 from rdk.evaluate.cards import SHEETS
 from rdk.serving.engine import launcher_of
 from rdk_cli import options as o
-from rdk_cli.console import print_json, say
+from rdk_cli.console import print_json, say, show_facts
 
 _WORTH = 1.02  # two starts of one engine differ by more
 _KINDS = {MTP: "an MTP layer", SMALL: "a small model", "EAGLE3": "EAGLE-3", "DFLASH": "DFlash"}
@@ -35,8 +35,7 @@ def command(
     if as_json:
         return print_json(found.to_json())
     say(_answer(found) + "\n")
-    for name, fact in _facts(found).items():
-        say(f"{name + ':':<14}{fact}")
+    show_facts({f"{name}:": fact for name, fact in _facts(found).items()}, 14)
     for engine, own in found.engines.items():
         name = launcher_of(engine).NAME
         if own.supported:

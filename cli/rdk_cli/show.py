@@ -16,7 +16,7 @@ from rdk.store.bundle import FROM_TARGET, SKETCH, Bundle, verify
 from rdk.store.manifest import Manifest, Results
 from rdk.store.recommendation import Recommendation, recall
 from rdk_cli import options as o
-from rdk_cli.console import print_json, say, show_table
+from rdk_cli.console import print_json, say, show_facts, show_table
 
 
 def command(bundle: o.BundleIn, as_json: o.Json = False) -> None:
@@ -134,8 +134,7 @@ def _describe(bundle: Bundle) -> None:
         "maps": f"{about.settings.size:,} ids each",
         "files": ", ".join(about.files),
     }
-    for name, fact in facts.items():
-        say(f"  {name:<11}{fact}")
+    show_facts({f"  {name}": fact for name, fact in facts.items()}, 13)
 
 
 def _own_rows(bundle: Bundle) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rdk.evaluate.intervals import Estimate
 from rdk.evaluate.results import RECALL_AT, Comparison, Row
 from rdk.evaluate.terms import METRICS, is_measured
-from rdk.printing import printable
+from rdk.maps.reach import Lacking
 
 Table = tuple[list[str], list[list[str]]]  # the header and the rows
 
@@ -55,19 +55,21 @@ def main_table(comparison: Comparison) -> Table:
     return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
 
 
-def category_table(comparison: Comparison, *, intervals: bool = True) -> Table:
+def category_table(comparison: Comparison) -> Table:
+    """A row for each category, as there are often a dozen. No rows if there is only one."""
     names = list(comparison.results[0].categories)
-    rows = []
-    for row in filter(lambda row: "retention" in row.figures, comparison.results[1:]):
-        figures = (row.categories[name].get("retention") for name in names)
-        rows.append([row.title, *(shown(figure, 1, intervals) for figure in figures)])
-    return ["retention %", *names], rows
+    heads = [row for row in comparison.results[1:] if "retention" in row.figures]
+    rows = [
+        [name, *(shown(head.categories[name].get("retention"), 1) for head in heads)]
+        for name in names
+    ]
+    return ["retention %", *(head.title for head in heads)], rows if heads and names[1:] else []
 
 
 def missed_table(comparison: Comparison, most: int = 10) -> Table:
     rows = []
     for row in filter(lambda row: row.missed, comparison.results):
-        tokens = (f"{printable(repr(token.text))}×{token.count}" for token in row.missed[:most])
+        tokens = (str(Lacking(token.id, token.text, token.count)) for token in row.missed[:most])
         rows.append([row.title, "  ".join(tokens)])
     return ["head", "tokens most often missed, which the full head drafted"], rows
 

@@ -75,13 +75,7 @@ def origin(comparison: Comparison) -> dict[str, str]:
 
 
 def _by_category(comparison: Comparison) -> list[Table]:
-    """A row for each category, as there are often a dozen. A large sweep takes several tables."""
+    """A large sweep takes several tables."""
     header, rows = columns.category_table(comparison)
-    if len(header) <= 2:
-        return []
-    tables = []
-    for start in range(0, len(rows), _WIDEST):
-        turned = zip(["category", *header[1:]], *rows[start : start + _WIDEST], strict=True)
-        first, *others = map(list, turned)
-        tables.append((first, others))
-    return tables
+    parts = [slice(start, start + _WIDEST) for start in range(1, len(header), _WIDEST) if rows]
+    return [(["category", *header[x]], [[row[0], *row[x]] for row in rows]) for x in parts]
