@@ -91,8 +91,8 @@ BundleIn = Annotated[
 BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-_REPORT = "Write a page (.html), tables (.csv, .md, .tex) or the plots (.svg, .pdf, .png)."
-Report = Annotated[Path | None, Option(metavar="FILE", help=_REPORT, callback=_a_report)]
+_REPORT = "Write a page (.html), tables (.csv, .md, .tex) or plots (.svg, .pdf, .png). Repeatable."
+Report = Annotated[list[Path] | None, Option(metavar="FILE", help=_REPORT, callback=_a_report)]
 MapSize = Annotated[
     str | None,
     Option(

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 import shutil
 import subprocess
 from dataclasses import replace
@@ -21,7 +22,7 @@ from rdk.evaluate.intervals import Estimate
 from rdk.evaluate.results import Missed, Row
 from rdk.maps.reach import Lacking, Reach, Share
 from rdk.store.recommendation import Recommendation
-from rdk_cli.console import show_table
+from rdk_cli.console import show_facts, show_table
 from tests.support.commands import error_of, run
 
 ODD = r"=a|b *c* <script>&$x_1%#{ \d [e](f) ``` --é"
@@ -161,11 +162,30 @@ def test_a_report_replaces_only_a_report_and_is_checked_first(bundles, written, 
     refusal = run(*compare, tmp_path / "table.docx", code=1).stderr
     assert refusal.startswith("error: cannot write") and ".tex, .svg, .pdf or .png" in refusal
     with pytest.raises(rdk.RdkError, match="name ends in"):
-        written("")
+        written(".txt")
+    with pytest.warns(rdk.RdkWarning, match="no suffix"):
+        assert (bare := written("")).read_text().startswith("<!doctype html>")
+    assert "will not overwrite" in error_of(*compare, bare)
     for suffix in (".csv", ".md", ".tex"):
         (own := tmp_path / f"own{suffix}").write_text("mine\n")
         assert error_of(*compare, own).endswith("it is not a report")
         assert "--limit" in error_of(*compare, written(suffix), "--limit", 0)  # the next check
+
+
+def test_one_run_writes_several_reports_that_say_how_to_run_it_again(bundles, tmp_path):
+    bundle, table, text = bundles("eagle"), tmp_path / "table.csv", tmp_path / "text.md"
+    words = ["compare", bundle.path, "--limit", 2, "--head", "sketch", "--max-new-tokens", 4]
+    run(*(words := [*words, "--report", table, "--report", text]))
+    row = next(csv.DictReader(table.read_text().splitlines()))
+    assert shlex.split(row["command"]) == ["rdk", *map(str, words)]
+    assert row["bundle_hash"] == bundle.digest and bundle.digest in text.read_text()
+
+
+def test_facts_wrap_under_themselves_and_keep_a_hash_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "24")
+    show_facts({"files": "a-map.pt, b-map.pt, c-map.pt", "hash": HASH}, 7)
+    lines = ["files  a-map.pt,", "       b-map.pt,", "       c-map.pt", f"hash   {HASH}"]
+    assert capsys.readouterr().out.splitlines() == lines
 
 
 @pytest.mark.parametrize("width", [40, 80, 120])

@@ -41,7 +41,8 @@ def command_facts(app):
         yield f"rdk {name} requires {[p.opts[0] for p in command.params if p.required]}"
         for option in command.params:
             for spelling in option.opts + option.secondary_opts:
-                yield f"rdk {name} {spelling}{' ...' * option.multiple} = {option.default!r}"
+                for again in {"", " ..." * option.multiple}:  # what may be repeated need not be
+                    yield f"rdk {name} {spelling}{again} = {option.default!r}"
     for entry in distribution("rdk-draft").entry_points:
         yield f"{entry.group}: {entry.name} = {entry.value}"
 
