@@ -67,6 +67,21 @@ def test_commands_take_a_repo_and_say_when_they_need_its_statistics(hub, bundles
     assert "no errors (bundle" in run("check", REPO, "--model", tiny.target).stdout
 
 
+def test_a_repo_without_statistics_drafts_as_its_folder_does(hub, bundles):
+    rdk.push(built := bundles("eagle"), REPO)
+    quick = ["--max-new-tokens", 8, "--json"]
+
+    def results(name):
+        compared = json.loads(run("compare", name, "--limit", 2, *quick).stdout)
+        generated = json.loads(run("generate", name, "Hi", *quick).stdout)
+        figures = {row["head"]: row["overlap"] for row in compared["results"]}
+        return figures, compared["bundle_hash"], generated["mean_accept_length"]
+
+    (ours, *rest), (theirs, *same) = results(built.path), results(REPO)
+    assert ours.keys() - theirs.keys() == {"affinity"}
+    assert theirs.items() < ours.items() and rest == same
+
+
 def test_a_second_push_replaces_the_first_which_a_revision_still_names(hub, bundles):
     rdk.push(old := bundles("eagle3"), REPO, statistics=True)
     first = hub.repos[REPO].sha()

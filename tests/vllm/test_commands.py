@@ -82,6 +82,15 @@ def test_the_line_that_build_prints_serves_the_head_and_its_metrics(built, tmp_p
 
 
 @pytest.mark.matrix
+def test_the_line_that_push_prints_fetches_a_private_bundle(built, hub, tmp_path):
+    printed = run("push", built[1].path, "acme/heads").stdout
+    (line,) = [line for line in printed.splitlines() if "vllm serve" in line]
+    with serving(line, tmp_path / "log") as server:
+        assert served(*server, 24)[1]["rdk_accepted_drafts_total"] > 10
+    assert any(verb == "GET" and "sketch" in path for verb, path in hub.requests)
+
+
+@pytest.mark.matrix
 def test_several_api_servers_serve_the_metrics_and_a_lull_saves_the_record(built, tmp_path):
     target, entry = built[1].about.models.target, {"head": "auto", "record": str(tmp_path / "rec")}
     flags = dict(speculative_config={"method": "mtp", "num_speculative_tokens": 2})
