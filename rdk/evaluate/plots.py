@@ -16,7 +16,7 @@ from rdk.markup import one_line
 
 _PALETTE = ["#222222", "#0072b2", "#cc79a7", "#56b4e9", "#009e73", "#b8a400", "#d55e00", "#6a3d9a"]
 _COLOURS = dict(zip(HEADS, cycle(_PALETTE), strict=False))
-_CHOSEN, _OTHER = "#d55e00", "#555555"
+_CHOSEN, _OTHER = "#111111", "#666666"  # elsewhere, a colour stands for a head
 _MARKERS = "osD^vP<>X"
 _MOST_ROWS = 8  # in the plot by category
 
@@ -97,6 +97,7 @@ def by_category(axes: Axes, comparison: Comparison) -> None:
         axes.errorbar(values, heights, None, errors, marker, label=_label(row.label), **style)
     axes.set_yticks(range(len(names)), [_label(name) for name in names], fontsize=9)
     axes.yaxis.grid(False)
+    axes.axvline(100, color="#222222", linewidth=0.8, zorder=1)
     for place in range(1, len(names), 2):
         axes.axhspan(place - 0.5, place + 0.5, color="#f4f4f4", zorder=0)
     axes.set(xlabel="retention, %", ylim=(len(names) - 0.5, -0.5))

@@ -14,6 +14,13 @@ _IDEA = {
     "served, verifies them all in one pass. That is one cycle.",
     "head": "The drafter's last layer, which scores the vocabulary. It decides how many drafts are "
     "accepted and how long they take, but not the output.",
+    "token map": "A list of token ids, cut from a ranking of all tokens, that a head keeps.",
+}
+_SETTINGS = {
+    "batch": "The requests that are served at a time.",
+    "tree": "The shape of a draft, as steps/paths/tokens. Drafts of 5/8/64 take 5 steps that each "
+    "extend the best 8 paths, and the target verifies the best 64 tokens.",
+    "positions": "The tokens of the target's answers, at each of which every head drafted.",
 }
 _COLUMNS = {
     "over plain": "Measured speed, as a factor of that with no speculation.",
@@ -37,14 +44,14 @@ _COLUMNS = {
 _ROWS = {
     "full": "The head that the drafter comes with. All others are compared with it.",
     "plain": "The target alone, with no speculation.",
-    "pruned": "Only the rows of a token map, which is a list of token ids to keep. A label gives "
-    "the map's ranking and its size.",
+    "pruned": "Only the rows of a token map. A label gives the map's ranking and its size.",
     "prior": "The full head, with its probability outside a token map shared out by fixed shares.",
     "mean-row": "A token map's rows, and one mean row that stands for all the rest.",
     "affinity": "A token map's rows, which pass probability on to tokens that vary with them.",
     "affinity-linear": "The affinity head's cheaper form.",
     "sketch": "Estimates every score from a compressed head, and computes the best few exactly.",
-    "boosted": "The sketch, with restored rows and the request's context where they pay.",
+    "boosted": "The sketch, with two additions where they pay: rows for tokens that the drafter's "
+    "own head lacks, and favour for tokens that continue text which is already in the request.",
     "restored": "The sketch, with rows for the tokens that the drafter's own head lacks.",
     "context": "The sketch, favouring tokens that continue text which is already in the request.",
     "auto": "A boosted head that the server fits by itself, with no bundle.",
@@ -53,7 +60,7 @@ _RANKINGS = {
     "freq": "A map of the tokens that the calibration text holds most often.",
     "var": "A map of the tokens whose probability under the target varies most.",
     "mean": "A map of the tokens with the highest mean probability under the target.",
-    "blend": "The recommended map: by mean probability, helped by the tokenizer's own order.",
+    "blend": "A map by mean probability, helped by the tokenizer's own order. It is the default.",
 }
 
 
@@ -81,6 +88,7 @@ def terms(comparison: Comparison, headers: Collection[str]) -> dict[str, str]:
         **_IDEA,
         **{name: text for name, text in columns.items() if name in headers},
         "[low, high]": brackets,
+        **{name: text for name, text in _SETTINGS.items() if name in comparison.settings},
         **{name: text for name, text in _ROWS.items() if name in heads},
         **{name: text for name, text in _RANKINGS.items() if name in maps | {*comparison.coverage}},
     }

@@ -50,7 +50,13 @@ def comparison():
         "boosted",
         warnings=["few prompts"],
         recommendation=Recommendation("boosted", 1.3, (1.27, 1.33), "H100", 1, commands),
-        reach=Reach(300, 900, share, {ODD: share, "prose": share}, [Lacking(7, "<i>", 3)]),
+        reach=Reach(
+            300,
+            900,
+            share,
+            {ODD: share, "prose": share},
+            [Lacking(7, "<i>", 3), Lacking(8, "   ", 2)],
+        ),
         bundle_hash=HASH,
         command=COMMAND,
     )
@@ -90,6 +96,7 @@ def test_a_page_says_it_all_and_keeps_text_as_text(written, comparison, suffix):
     assert {HASH, COMMAND, rdk.__version__, comparison.advice, serve} <= set(page.pieces)
     text = " ".join(page.pieces)
     assert "300 of the target's 900 tokens" in text and "'<i>'×3" in text and "few prompts" in text
+    assert ("' \xa0\xa0'×2" if suffix == ".md" else "'   '×2") in text
     assert "1.30 [1.27, 1.33]" in text and "77.0" in text and "77.0 [" not in text
     defined = text[text.rindex("Terms") : text.rindex("Settings")]
     for term in columns.main_table(comparison)[0] + comparison.reach.table()[0][2:] + ["boosted"]:
@@ -120,6 +127,7 @@ def test_tex_is_tables_with_every_character_escaped(written):
     assert escaped(r"a_1 & 5% \x{--é漢") == (
         r"a\_1 \& 5\% \textbackslash{}x\{-{}-\'{e}\rdkchar{6F22}{漢}"
     )
+    assert r"' \ \ '$\times$2" in body
     assert body.count(escaped(ODD)) == 5
 
 

@@ -61,7 +61,7 @@ def _float(table: Table, caption: str, label: str, chosen: str | None) -> list[s
         _FALLBACKS,
         r"\centering\small",
         rf"\caption{{{escaped(caption)}}}",
-        rf"\label{{{label}}}",
+        rf"\label{{{label}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         *[r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule"],
@@ -71,7 +71,7 @@ def _float(table: Table, caption: str, label: str, chosen: str | None) -> list[s
 
 
 def escaped(text: str) -> str:
-    spelt = "".join(map(_character, one_line(text)))
+    spelt = re.sub("(?<= ) ", r"\\ ", "".join(map(_character, one_line(text))))
     return re.sub(r"([-',])(?=\1)", r"\1{}", spelt)  # no ligatures: --size keeps both hyphens
 
 

@@ -1,12 +1,12 @@
 """Markdown, with GitHub's tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rdk.evaluate.columns import Table
 from rdk.evaluate.document import document
 from rdk.evaluate.formats import SIGNATURE
 from rdk.evaluate.results import Comparison
-from rdk.markup import fenced, markdown
+from rdk.markup import code_span, fenced, markdown
 
 
 def render(comparison: Comparison, suffix: str) -> bytes:
@@ -19,7 +19,8 @@ def render(comparison: Comparison, suffix: str) -> bytes:
     for section in content.sections:
         parts += [f"## {section.title}", markdown(f"{section.text} {section.tokens}".strip())]
         parts += [_table(table, content.chosen, section.name) for table in section.tables]
-    parts += ["## Terms", _list(content.terms), "## Settings", _list(content.settings)]
+    parts += ["## Terms", _list(content.terms, markdown)]
+    parts += ["## Settings", _list(content.settings, code_span)]
     return ("\n\n".join(filter(None, parts)) + "\n").encode()
 
 
@@ -31,5 +32,5 @@ def _table(table: Table, chosen: str | None, section: str) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def _list(facts: Mapping[str, str]) -> str:
-    return "\n".join(f"- **{markdown(name)}:** {markdown(fact)}" for name, fact in facts.items())
+def _list(facts: Mapping[str, str], spelt: Callable[[str], str]) -> str:
+    return "\n".join(f"- **{markdown(name)}:** {spelt(fact)}" for name, fact in facts.items())

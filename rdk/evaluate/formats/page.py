@@ -1,5 +1,6 @@
 """HTML: one file, with no script and nothing to fetch."""
 
+import re
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
@@ -24,5 +25,6 @@ def render(comparison: Comparison, suffix: str) -> bytes:
         undefined=StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
+    environment.filters["tokens"] = re.compile(r"(?<=\d)  ").split  # each ends in its count
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     return template.render(comparison=comparison, page=document(comparison), plots=plots).encode()
