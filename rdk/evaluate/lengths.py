@@ -2,7 +2,8 @@
 
 A draft counts only while it follows the answer, and the trace has the drafter's states along the
 answer at each depth. So a chain needs nothing more. A tree also holds wrong branches, which crowd
-out the right one where it is unlikely: a bound on its probability stands in for them.
+out the right one where it is unlikely: a bound on its probability stands in for them. That is
+taken among a step's top k, or a head would gain just by giving the other tokens nothing.
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from rdk.evaluate.trace import Trace
 from rdk.heads.head import Head
 from rdk.kernels.context import Context
 
-_CROWDED = 0.25  # of 1 / a tree's tokens: the least probability of a path that is verified
+_CROWDED = 0.6  # of 1 / a tree's tokens: the least probability of a path that is verified
 
 
 def cycles(head: Head, prompt: Tensor, trace: Trace, bars: Tensor, decoder: Decoder) -> int:
@@ -34,7 +35,7 @@ def cycles(head: Head, prompt: Tensor, trace: Trace, bars: Tensor, decoder: Deco
             return (q[:, 0] > bars[at]).float()
         probs, ids = own.topk(states[at], shape.topk)
         right = ids == answer[at, None]
-        return (right * probs).sum(1) if shape.topk > 1 else right.sum(1).float()
+        return (right * probs).sum(1) / probs.sum(1) if shape.topk > 1 else right.sum(1).float()
 
     known = torch.full(trace.drafter.shape[:2], torch.nan, device=answer.device)
     accepted = torch.zeros_like(answer)  # by a cycle that starts there

@@ -101,6 +101,21 @@ def test_the_trace_alone_gives_a_chains_accept_length(bundles, prompts, kind, tr
     assert row.figures["accept_length"].value > 1.2
 
 
+def test_a_trees_estimate_gives_nothing_for_dropping_the_tail(bundles, prompts):
+    class Topmost(rdk.Head):
+        bytes_per_step = 1
+
+        def distribution(self, hidden):
+            logits = self.logits(hidden, self.weight)
+            return logits.where(logits >= logits.topk(8).values[:, -1:], -torch.inf).softmax(-1)
+
+    options = dict(prompts=prompts, heads=[Topmost], max_new_tokens=24, device="cpu")
+    full, topmost = (
+        row["expected_length"] for row in rdk.compare(bundles("eagle"), **options).rows()
+    )
+    assert full == topmost > 1.2
+
+
 def test_rows_are_flat_and_say_where_they_came_from(bundles, prompts):
     bundle = bundles("eagle")
     words = ["compare", bundle.path, "--prompts", prompts, "--head", "pruned", "--head", "sketch"]
