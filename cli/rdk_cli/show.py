@@ -79,13 +79,13 @@ def _advise(bundle: Bundle, compare: str) -> None:
     if not about.sketch:
         say("\nServe with the map and your EAGLE drafter:")
     elif chosen := recall(bundle):
-        say(f"\n{chosen} `{compare}` decides anew, for your prompts and batch.")
+        say(f"\n{chosen}\n`{compare}` decides anew, for your device, prompts and batch.")
         if about.is_best_head(chosen.setting):
             say(f"{serve}:")
             show_commands(chosen)
             return
         _show_changes(chosen)
-        say(f"\n{serve} only where it is recommended, as it may be on another device:")
+        say(f"\n{serve} only where that is recommended:")
     else:
         say(f"\nNo setting has been timed on this machine: `{compare}` recommends one.")
         say(f"{serve} where that confirms it:")
@@ -97,11 +97,11 @@ def _advise(bundle: Bundle, compare: str) -> None:
 
 def _show_changes(chosen: Recommendation) -> None:
     if chosen.setting == "full":
-        say("That needs nothing of RDK's: leave the last flag out of the lines below.")
+        say("To keep the full head, leave the last flag out of the lines below.")
         return
     for line in next(iter(chosen.commands.values()))[:-1]:
         say(f"First: {line}")
-    say("For that, replace the last flag of the lines below:")
+    say(f"To serve with {chosen.setting}, replace the last flag of the lines below by:")
     for engine, flags in chosen.flags.items():
         say(f"  {engine:<8}{flags}")
 

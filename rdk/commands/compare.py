@@ -119,12 +119,14 @@ def compare(
 
     source = ", ".join(reader.names) or "built-in, model-written"
     evidence = f"{len(asked):,} prompt{'s' * (len(asked) > 1)} ({source})"
+    if not decoder.sampling.greedy:
+        evidence += f" at temperature {decoder.sampling.temperature:g}"
     if small := too_few(len(asked), len(answers)):
         warn(small)
-        evidence += ", too small a sample to rely on"
     own_heads = {Path(x).stem: x for x in heads if isinstance(x, str) and x not in HEADS}
     lines = Lines(opened, str(decoder.shape), own_heads, named_maps(maps), probs)
-    chosen = recommend(rows, [own["speedup"] for own in drawn], cycle, evidence, lines)
+    speeds = [own["speedup"] for own in drawn]
+    chosen = recommend(rows, speeds, cycle, evidence, lines, rough=bool(small))
     if not (small or heads) and built.about.models.draft:
         remember(chosen, opened)  # for `rdk show`, as it weighed every head on real prompts
 

@@ -57,6 +57,5 @@ def _weigh(
     speed = Speed(cycle, "agreement", rows[0]).over_full
     drawn = fill_figures(rows, sums, [""] * len(sizes_of_parts), "agreement", speed)
     evidence = f"{trials:,} held-out positions of the calibration text"
-    evidence += ", too small a sample to rely on" * (trials < FEWEST_POSITIONS)
     speeds, lines = [own["speedup"] for own in drawn], Lines(bundle, str(shape))
-    return recommend(rows, speeds, cycle, evidence, lines)
+    return recommend(rows, speeds, cycle, evidence, lines, rough=trials < FEWEST_POSITIONS)

@@ -27,6 +27,7 @@ def recommend(
     cycle: Cycle,
     evidence: str,
     lines: Lines,
+    rough: bool = False,
 ) -> Recommendation:
     """`speeds` are the rows' against the first, the full head's, and `evidence` names the text."""
     row = rows[_choose(rows, speeds)]
@@ -42,8 +43,9 @@ def recommend(
         flags=lines.flags(row),
         tree=str(cycle.shape),
         evidence=evidence,
-        slower=[other.label for other in rows if other.figures["speedup"].high < 1],
+        slower=[] if rough else [x.label for x in rows if x.figures["speedup"].high < 1],
         promising=fastest.label if promising else None,
+        rough=rough,
     )
 
 

@@ -27,15 +27,18 @@ class Recommendation:
     evidence: str = ""  # the text on which the heads drafted
     slower: list[str] = field(default_factory=list)  # than the full head, beyond doubt
     promising: str | None = None  # if none is recommended: the fastest, whose gain is in doubt
+    rough: bool = False  # whether the sample was too small to rely on
 
     def __str__(self) -> str:
         low, high = self.speedup_interval
-        gain = f"{self.speedup:.2f}× [{low:.2f}, {high:.2f}] the full head's speed"
+        interval = "" if self.rough else f" [{low:.2f}, {high:.2f}]"
+        gain = f"{self.speedup:.2f}×{interval} the full head's speed"
         choice = f"{self.setting}, at an estimated {gain}"
         if self.setting == "full":
             choice = "keep the full head, with no map, as no setting would clearly pay"
         said = f"Recommended for {self.device} at batch {self.batch}: {choice}. "
-        said += f"That is for drafts of {self.tree}, from {self.evidence}."
+        said += f"That is for drafts of {self.tree}, from {self.evidence}"
+        said += ", too small a sample to rely on." if self.rough else "."
         if self.promising:
             said += f" More text or steadier timing may show that this pays: {self.promising}."
         if self.slower:

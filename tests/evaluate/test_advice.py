@@ -1,6 +1,7 @@
 """The recommendation. Where a test needs times, it gives them."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -128,6 +129,9 @@ def test_build_show_and_compare_give_one_recommendation(bundles, tiny, tmp_path,
     assert compared["advice"] in shown and "keep the full head" not in shown
     assert all(text in shown for text in chosen["flags"].values())
     assert json.loads(run("show", out, "--json").stdout)["recommendation"] == chosen
+
+    result = run("compare", out, "--head", "sketch", "--limit", 1, "--max-new-tokens", 16)
+    assert re.search(r"sketch, at an estimated [\d.]+× the full .* to rely on\.\n", result.stdout)
 
     timed(10)
     result = run("compare", out, "--limit", 1, "--max-new-tokens", 4)
