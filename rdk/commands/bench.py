@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from rdk.arguments import within
+from rdk.commands.call import spelt_call
 from rdk.errors import RdkError
 from rdk.evaluate.results import Comparison, Row
 from rdk.evaluate.sweep import coverage_curves
@@ -51,6 +52,8 @@ def ablate(
     A row is HEAD, HEAD:MAP, "auto", or "plain" for no speculation. The models and the draft's shape
     are the bundle's, unless `server_args` names them. `progress` gets a run's label as it starts.
     """
+    shown = tuple(shlex.split(without_secrets(shlex.join(server_args))))
+    call = spelt_call(ablate, locals() | {"server_args": shown})
     within(1, 1000, "--repeats", repeats)
     opened, launcher, workload = open_bundle(bundle), launcher_of(engine), workload or Workload()
     if clash := launcher.read(server_args).head_flag:
@@ -81,7 +84,7 @@ def ablate(
         "batch": told.batch,
     }
     comparison = Comparison([row for row, _ in field], "accept_length", settings)
-    comparison.bundle_hash = opened.digest
+    comparison.bundle_hash, comparison.command = opened.digest, call
     if runs:
         standings = Standings(comparison.results, runs)
         is_greedy = not workload.extra_request_body.get("temperature")

@@ -1,16 +1,14 @@
 """`rdk compare`: run the target once, and score every head on its trace."""
 
-import inspect
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from rdk.arguments import within
+from rdk.commands.call import spelt_call
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.decode.decoder import Decoder
 from rdk.decode.moved import with_models
@@ -34,7 +32,7 @@ from rdk.progress import Progress, Tally, silent
 from rdk.sampling import Sampling
 from rdk.serving.lines import Lines
 from rdk.stats.statistics import Statistics
-from rdk.store.bundle import Bundle, open_bundle
+from rdk.store.bundle import open_bundle
 from rdk.store.materials import Shelf, make_head
 from rdk.store.recommendation import remember
 
@@ -71,7 +69,7 @@ def compare(
     rankings `by` cut at each of `sizes`. `decode` also measures true accept length. Speed
     is for `batch` requests at a time. `model` and `draft` are the bundle's, if they have moved.
     """
-    call = _call(locals())
+    call = spelt_call(compare, locals())
     within(1, _MOST_REQUESTS, "the batch", batch)
     opened = with_models(built := open_bundle(bundle), model, draft)
     shelf, reader = Shelf(opened), Reader(as_corpus(prompts), by_line=True)
@@ -156,23 +154,3 @@ def compare(
         bundle_hash=opened.digest,
         command=call,
     )
-
-
-def _call(arguments: dict[str, Any]) -> str:
-    """With the arguments that differ from their defaults."""
-
-    def spelt(value: object) -> str:
-        if isinstance(value, list | tuple):
-            return f"[{', '.join(map(spelt, value))}]"
-        if isinstance(value, type):
-            return value.__name__
-        if isinstance(value, Bundle):
-            return repr(value.reference)
-        return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
-
-    given = [
-        f"{name}={spelt(arguments[name])}"
-        for name, parameter in inspect.signature(compare).parameters.items()
-        if name != "progress" and arguments[name] != parameter.default
-    ]
-    return f"rdk.compare({', '.join(given)})"

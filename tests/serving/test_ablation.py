@@ -185,3 +185,13 @@ def test_a_gain_from_one_prompt_alone_is_within_the_noise():
     race = Race({"full": [timed(100, steady)] * 3, "boosted": [timed(107, lucky)] * 3})
     assert not race.beats("boosted", "full")
     assert Race({"full": [timed(100)] * 3, "sketch": [timed(107)] * 3}).beats("sketch", "full")
+
+
+def test_the_result_of_a_call_names_it_and_no_secret(engine, bundles, tiny):
+    engine()
+    bundle, workload = bundles("eagle"), rdk.Workload(dataset_path=str(tiny.data), num_prompts=2)
+    found = rdk.ablate(bundle, ["--api-key", "hush"], workload, rows=["plain"], on_log=print)
+    assert found.command == (
+        f"rdk.ablate(bundle={bundle.reference!r}, server_args=['--api-key', 'SECRET'], "
+        f"workload={workload!r}, rows=['plain'])"
+    )
