@@ -1,4 +1,4 @@
-"""Cycles and speed-ups in real SGLang, to set against `rdk estimate` and `rdk compare`.
+"""Cycles and speed-ups in real SGLang, beside what `rdk compare` promises on the same prompts.
 
 The requests, the engine and the intervals are those of `rdk bench`. But the engines start side by
 side, which needs memory for all of them, and are then timed one at a time at each batch size.
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import suppress
+from itertools import product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import fmean
@@ -19,8 +20,9 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 import rdk
-from experiments.common import SMOL_135M, record
+from experiments.common import SMOL_135M, record, stratified
 from experiments.random_models import SHAPES
+from rdk.models.config_file import ConfigFile
 from rdk.serving.benchmark import Bench
 from rdk.serving.engine import AUTO, Batch, Options, launcher_of
 from rdk.serving.process import Job
@@ -30,21 +32,23 @@ from rdk.sglang.launcher import head_flags, model_flags
 from rdk.store.manifest import Models, Serving
 
 BATCHES = (1, 8)
+NEW_TOKENS = 96
 _QWEN = SHAPES["qwen3-4b"] | dict(architectures=["Qwen3ForCausalLM"], dtype="bfloat16")
 _BLOCK = dict(mask_token_id=151_669, target_layer_ids=[1, 9, 17, 25, 33])
 CONFIGS = {
     "qwen3-4b": _QWEN,
     "qwen3-0.6b": _QWEN
     | dict(hidden_size=1024, intermediate_size=3072, num_hidden_layers=28, num_attention_heads=16),
-    "eagle": _QWEN | dict(architectures=["Qwen3ForCausalLMEagle"], num_hidden_layers=1),
-    "dflash": _QWEN
+    "qwen3-eagle": _QWEN | dict(architectures=["Qwen3ForCausalLMEagle"], num_hidden_layers=1),
+    "qwen3-dflash": _QWEN
     | dict(architectures=["DFlashDraftModel"], num_hidden_layers=5, block_size=16)
     | dict(num_target_layers=36, dflash_config=_BLOCK),
 }
+SIZES = dict(CONFIGS)
 # With dummy weights, for qwen3-4b: the drafter, its kind and tree, and the heads.
 DUMMIES = [
-    ("eagle", "EAGLE", "3/1/4", ["full", AUTO]),
-    ("dflash", "DFLASH", "15/1/16", ["full"]),
+    ("qwen3-eagle", "EAGLE", "3/1/4", ["full", AUTO]),
+    ("qwen3-dflash", "DFLASH", "15/1/16", ["full"]),
     ("qwen3-0.6b", "STANDALONE", "3/1/4", ["full"]),
 ]
 
@@ -56,7 +60,7 @@ class Case(NamedTuple):
     bench: Bench
 
 
-def serve(flags: list[str], warmup: Batch, timed: Batch, parent: Connection) -> None:
+def serve(flags: list[str], timed: Batch, parent: Connection) -> None:
     with _started(flags) as (generate, environment):
 
         def run(batch: Batch, size: int) -> Job:
@@ -64,22 +68,30 @@ def serve(flags: list[str], warmup: Batch, timed: Batch, parent: Connection) -> 
             answers = [own for i in groups for own in generate(batch[i : i + size])[0]]
             return Job(environment, time.perf_counter() - started, answers, {})
 
-        for size in BATCHES:
-            run(warmup, size)
+        for size in BATCHES:  # kernels are compiled for each length of prompt
+            run([(ids, sampling | {"max_new_tokens": 4}) for ids, sampling in timed], size)
         parent.send("ready")
         parent.recv()
         parent.send([run(timed, size) for size in BATCHES])
         parent.recv()
 
 
+def _noted(model: str) -> str:
+    """Its short name, under which its sizes go into the results."""
+    config = ConfigFile.of(model)
+    sizes = {key: x for key, x in config.fields.items() if key in {*_QWEN, "draft_vocab_size"}}
+    SIZES[Path(model).name] = sizes
+    return Path(model).name
+
+
 def real_cases(named: list[str], prompts: Path, heads: list[str], repeats: int) -> list[Case]:
     count, cases = len(prompts.read_bytes().splitlines()), []
-    lengths: dict[str, Any] = dict(sharegpt_output_len=128, disable_ignore_eos=True)
+    lengths: dict[str, Any] = dict(sharegpt_output_len=NEW_TOKENS, disable_ignore_eos=True)
     workload = rdk.Workload("sharegpt", str(prompts), count, apply_chat_template=True, **lengths)
     for folder, _, tree in (name.rpartition(":") for name in named):
         models = rdk.open_bundle(folder).about.models
         flags = model_flags(models, Serving(tree))
-        pair = models.target, Path(str(models.draft)).name, tree
+        pair = _noted(models.target), _noted(str(models.draft)), tree
         bench = Bench(launcher_of(), flags, workload)
         for head in repeats * ["full", *heads]:
             own = [] if head == "full" else head_flags(Options(folder, head), flags)
@@ -100,6 +112,17 @@ def dummy_cases(folder: Path, prompts: Path) -> list[Case]:
             own = [] if head == "full" else head_flags(Options(head), flags)
             cases.append(Case(("qwen3-4b", draft, tree), head, flags + own, bench))
     return cases
+
+
+def promised(named: list[str], prompts: Path, heads: list[str]) -> list[dict[str, Any]]:
+    rows = []
+    for (folder, _, tree), batch in product((name.rpartition(":") for name in named), BATCHES):
+        setting: dict[str, Any] = dict(tree=tree, batch=batch, max_new_tokens=NEW_TOKENS)
+        found = rdk.compare(folder, prompts=prompts, heads=heads, **setting).to_json()
+        pair = {key: Path(found["settings"][key]).name for key in ("target", "draft")}
+        kept = ("head", "microseconds", "expected_length", "speedup", "speedup_interval")
+        rows += [pair | setting | {key: row.get(key) for key in kept} for row in found["results"]]
+    return rows
 
 
 def figures(runs: dict[Any, dict[str, list[rdk.Benchmark]]]) -> list[dict[str, Any]]:
@@ -125,14 +148,16 @@ def figures(runs: dict[Any, dict[str, list[rdk.Benchmark]]]) -> list[dict[str, A
 
 
 def main(
-    prompts: Path,
+    spec_bench: Path,
     bundles: Annotated[list[str], typer.Argument(help="Each as DIR:TREE.")],
-    heads: str = "boosted",
+    heads: str = "sketch,boosted",
     repeats: int = 2,
+    each: Annotated[int, typer.Option(help="Prompts from each category.")] = 2,
     dummies: Annotated[bool, typer.Option(help="Add larger shapes with dummy weights.")] = True,
     server_args: Annotated[str, typer.Option(help="More flags for SGLang.")] = "",
     patience: Annotated[float, typer.Option(help="Seconds for all to start.")] = 600,
 ) -> None:
+    prompts = stratified(spec_bench, each)
     more = ["--disable-radix-cache", "--sleep-on-idle", *shlex.split(server_args)]
     more += ["--max-running-requests", str(max(BATCHES))]
     spawn, engines = multiprocessing.get_context("spawn"), []
@@ -141,11 +166,13 @@ def main(
         cases = real_cases(bundles, prompts, heads.split(","), repeats)
         for case in cases + (dummy_cases(Path(folder), prompts) if dummies else []):
             ours, theirs = spawn.Pipe()
-            arguments = case.flags + more, case.bench.warmup, case.bench.timed, theirs
+            arguments = case.flags + more, case.bench.timed, theirs
             (process := spawn.Process(target=serve, args=arguments)).start()
             theirs.close()
             engines.append((case, ours, process))
         deadline, ready = time.monotonic() + patience, []
+        promises = promised(bundles, prompts, heads.split(","))
+        print(*promises, sep="\n", flush=True)
         for case, pipe, process in engines:
             with suppress(EOFError):
                 if pipe.poll(max(deadline - time.monotonic(), 0)) and pipe.recv():
@@ -159,7 +186,8 @@ def main(
                 pipe.send("go")
                 for size, job in zip(BATCHES, pipe.recv(), strict=True):
                     runs[*case.pair, size][case.head].append(case.bench.result(job, case.flags))
-                record("cycle_time", configs=CONFIGS, engine=more, results=figures(runs))
+                found = dict(promised=promises, results=figures(runs))
+                record("cycle_time", configs=SIZES, engine=shlex.join(more), **found)
         print(*figures(runs), "timed", sep="\n", flush=True)
         for _, pipe, _ in engines:
             with suppress(BrokenPipeError):
