@@ -84,10 +84,14 @@ def _noted(model: str) -> str:
     return Path(model).name
 
 
-def real_cases(named: list[str], prompts: Path, heads: list[str], repeats: int) -> list[Case]:
-    count, cases = len(prompts.read_bytes().splitlines()), []
+def workload_of(prompts: Path) -> rdk.Workload:
+    count = len(prompts.read_bytes().splitlines())
     lengths: dict[str, Any] = dict(sharegpt_output_len=NEW_TOKENS, disable_ignore_eos=True)
-    workload = rdk.Workload("sharegpt", str(prompts), count, apply_chat_template=True, **lengths)
+    return rdk.Workload("sharegpt", str(prompts), count, apply_chat_template=True, **lengths)
+
+
+def real_cases(named: list[str], prompts: Path, heads: list[str], repeats: int) -> list[Case]:
+    workload, cases = workload_of(prompts), []
     for folder, _, tree in (name.rpartition(":") for name in named):
         models = rdk.open_bundle(folder).about.models
         flags = model_flags(models, Serving(tree))

@@ -54,10 +54,14 @@ def _answer(found: "rdk.Forecast") -> str:
     more = "RDK's head may also get more drafts accepted"
     if found.algorithm == "EAGLE3":
         more = "For EAGLE-3, most of the gain is in drafts accepted"
-    return (
-        f"{verdict}: about {found.speedup:.2f}× the speed, from the head's time, {where}.\n"
-        f"{more}, which configs cannot tell: `rdk bench` measures both."
-    )
+    lines = [f"{verdict}: about {found.speedup:.2f}× the speed, from the head's time, {where}."]
+    if found.gpu_speedup >= _WORTH * found.speedup:
+        lines.append(
+            f"The GPU needs only {found.gpu_us / 1000:,.1f} ms for a cycle, and waits for the "
+            f"engine's work on the CPU. A faster CPU than ours would allow up to "
+            f"{found.gpu_speedup:.2f}×."
+        )
+    return "\n".join([*lines, f"{more}, which configs cannot tell: `rdk bench` measures both."])
 
 
 def _facts(found: "rdk.Forecast") -> dict[str, str]:

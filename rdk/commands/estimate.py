@@ -49,9 +49,11 @@ class Forecast:
     rdk_head_us: float
     step_us: float
     cycle_us: float
+    gpu_us: float
     head_share_of_step: float
     head_share_of_cycle: float
     speedup: float
+    gpu_speedup: float
     extra_bytes: int
     auto_extra_bytes: int
     engines: dict[str, Support]
@@ -131,9 +133,11 @@ def estimate(
         rdk_head_us=ours,
         step_us=cycle.draft(theirs) / cycle.passes,
         cycle_us=cycle.whole(theirs),
+        gpu_us=cycle.on_device(theirs),
         head_share_of_step=cycle.passes * theirs / cycle.draft(theirs),
         head_share_of_cycle=cycle.passes * theirs / cycle.whole(theirs),
         speedup=first.speedup or 1.0,
+        gpu_speedup=cycle.on_device(theirs) / cycle.on_device(ours) if first.supported else 1.0,
         extra_bytes=setting.bytes(size // tp, dim) + copy // tp,
         auto_extra_bytes=sum(room_for(size // tp, dim)) + copy // tp,
         engines=engines,

@@ -8,6 +8,7 @@ from rdk.arguments import one_of
 # Of a data sheet's figures, what a large matmul reached on an H100 and an H200.
 _READS, _COMPUTES = 0.87, 0.6
 _ALL_REDUCES = 20  # microseconds for a layer's two: a guess, as we have never had two GPUs
+HOST = 6200  # microseconds: SGLang's work on the CPU for a chain's cycle, beside an H100
 _FOR_WEIGHTS = 0.85  # of the memory
 # Each one's data sheet: TB/s, dense 16-bit TFLOP/s, and GiB.
 SHEETS = {
@@ -26,11 +27,13 @@ class Card:
     reads: float  # bytes in a microsecond
     computes: float  # operations in a microsecond
     layer: float = 50  # microseconds that a layer's dozen kernels take, however little they read
+    host: float = 0  # microseconds in which the engine prepares a cycle, while this runs the last
 
     @staticmethod
     def named(name: str) -> "Card":
         terabytes, teraflops, _ = SHEETS[one_of(SHEETS, "GPU", name.upper())]
-        return Card(name.upper(), 1e6 * _READS * terabytes, 1e6 * _COMPUTES * teraflops)
+        rates = 1e6 * _READS * terabytes, 1e6 * _COMPUTES * teraflops
+        return Card(name.upper(), *rates, host=HOST)
 
     @staticmethod
     def known_as(device: str) -> "Card | None":

@@ -13,7 +13,7 @@ from torch import Tensor
 from rdk.drafters.kinds import SMALL, TreeShape, kind_named
 from rdk.drafters.outline import Outline
 from rdk.errors import RdkError, RdkWarning
-from rdk.evaluate.cards import Card
+from rdk.evaluate.cards import HOST, Card
 from rdk.evaluate.cycle import Cycle
 from rdk.evaluate.intervals import RESAMPLES, Draws, ratio
 from rdk.evaluate.results import Row
@@ -70,7 +70,7 @@ def _card(device: torch.device, dtype: torch.dtype) -> Card:
     steps = (functools.partial(F.linear, weight[:rows], weight) for rows in (1, many))
     reading, computing = (microseconds(step, device, 3) for step in steps)
     card = Card(name, 2 * weight.numel() / reading, 2 * weight.numel() * many / computing)
-    return card if is_gpu else replace(card, layer=_EAGER_LAYER)
+    return replace(card, host=HOST) if is_gpu else replace(card, layer=_EAGER_LAYER)
 
 
 def time_heads(

@@ -93,7 +93,7 @@ def test_launches_bound_a_small_model_on_a_gpu(tiny, tmp_path, monkeypatch):
     models = Models(str(tmp_path / "target"), str(tmp_path / "draft"), "EAGLE")
     output = OutputLayer.of(torch.ones(1, 1))
     cycle = speed.cycle_of(models, TreeShape(5, 8, 64), 1, 256, output)
-    assert 1.05 < cycle.whole(103) / cycle.whole(18) < 1.25
+    assert 1 < cycle.whole(103) / cycle.whole(18) < 1.01
 
 
 @pytest.fixture
