@@ -52,9 +52,11 @@ class Bench:
             (r.ids, sampling | {"max_new_tokens": r.new_tokens, **workload.extra_request_body})
             for r in self.requests
         ]
-        # Backwards, so that the prefix cache gives the timed requests no head start.
+        # Backwards, so that the prefix cache gives the timed requests no head start. They end one
+        # by one, as engines compile kernels for a shrinking batch, and the first row would pay.
         self.warmup: Batch = [
-            (i[::-1], {**own, "max_new_tokens": 16}) for i, own in self.timed[:16]
+            (ids[::-1], {**own, "max_new_tokens": min(8 + 4 * place, own["max_new_tokens"])})
+            for place, (ids, own) in enumerate(self.timed[:16])
         ]
 
     def run(self, flags: Sequence[str], on_log: Callable[[str], None]) -> Benchmark:

@@ -78,5 +78,5 @@ class Standings:
             return f"All outputs were identical to {whose}."
         return (
             f"Outputs were not all identical to {whose}: in the worst row, {min(counts):,} of "
-            f"{total:,} were. In 16 bits, a batch of another shape can turn a near tie."
+            f"{total:,} were. In 16 bits, other drafts or batches can turn a near tie."
         )
