@@ -1,12 +1,13 @@
 """`rdk estimate`: what RDK's head would save, from the models' configs alone."""
 
+import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rdk.arguments import within
 from rdk.drafters.kinds import KINDS, TreeShape
 from rdk.drafters.outline import Outline
-from rdk.errors import RdkError
+from rdk.errors import RdkError, RdkWarning
 from rdk.evaluate.cards import Card
 from rdk.evaluate.cycle import Cycle
 from rdk.evaluate.head_time import boosted_head, own_head
@@ -15,6 +16,8 @@ from rdk.heads.sketch.setting import Setting, safe_rank, shapes
 from rdk.serving.engine import AUTO, LAUNCHERS, Options, launcher_of
 from rdk.serving.room import room_for
 from rdk.store.manifest import Models, Serving
+
+_IN_A_MACHINE = 8  # GPUs
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def estimate(
     pair = Outline.of(model_reference(model), None if draft is None else model_reference(draft))
     asked = pair.usual_shape if tree is None else TreeShape.parse(tree, pair.kind)
     target, drafter = pair.target_stack(context), pair.drafter_stack(context)
-    card = one.joined(tp := tp or one.needed_for(target.held + drafter.held))
+    card = one.joined(tp := _ranks(tp, one, target.held + drafter.held, pair))
     (rows, dim), form, size = pair.head_shape, pair.head_format, pair.target.size("vocab_size")
     setting = Setting(safe_rank(dim), *max(shapes(size)))  # it restores the rows that a head lacks
 
@@ -142,6 +145,23 @@ def estimate(
         auto_extra_bytes=sum(room_for(size // tp, dim)) + copy // tp,
         engines=engines,
     )
+
+
+def _ranks(asked: int | None, card: Card, held: float, pair: Outline) -> int:
+    heads, needed = pair.target.size("num_attention_heads"), card.needed_for(held)
+    if asked and heads % asked:
+        raise RdkError(
+            f"--tp must divide the target's {heads} attention heads, and {asked} does not"
+        )
+    if asked and not card.holds(held / asked):
+        _warn(f"{asked} × {card.name} will hardly hold {held / 1e9:,.0f} GB of weights")
+    if (ranks := asked or needed) > _IN_A_MACHINE:
+        _warn(f"{ranks} GPUs usually span machines, which the times and the lines leave out")
+    return ranks
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RdkWarning, stacklevel=4)
 
 
 def _embedding(pair: Outline) -> int:

@@ -1,5 +1,6 @@
 """What two configs tell of a target and its drafter: the kind, the sizes and the head."""
 
+import re
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from rdk.models.stated_formats import PLAIN, Format
 _MTP_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _UNSTATED_MTP = ("qwen3_next", "mimo_v2")  # their configs do not mention the layers that they have
 _SPECULATORS_TAPS = "aux_hidden_state_layer_ids"
-_PLACEHOLDER = "DRAFT"
+STAND_IN = "DRAFT"  # the name of a drafter that the user has yet to find
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Outline:
         target = ConfigFile.of(model)
         if kind is not None:
             return Outline(target, ConfigFile.of(draft) if draft else target, kind)
+        _check_target(target)
         if draft in (None, model) and mtp_layers(target):
             return Outline(target, target, MTP)
         if draft is None:
@@ -107,6 +109,14 @@ def mtp_layers(config: ConfigFile) -> int:
     return config.size(*_MTP_LAYERS, default=int(config.model_type.startswith(_UNSTATED_MTP)))
 
 
+def _check_target(target: ConfigFile) -> None:
+    name = target.architecture
+    if re.search("Eagle3?$|^Eagle3|DraftModel$|Speculator$", name):
+        raise RdkError(f"{target.name} is a drafter: name its target first, and give it as --draft")
+    if target.fields.get("is_encoder_decoder") or re.search("MaskedLM$|Classification$", name):
+        raise RdkError(f"{target.name} is a {name}, and no causal language model")
+
+
 def _kind(draft: ConfigFile, target: ConfigFile) -> str:
     names = f"{draft.architecture} {draft.fields.get('speculators_model_type')}".lower()
     names += " dflash" * ("dflash_config" in draft.fields)
@@ -142,7 +152,7 @@ def _usual_eagle(target: ConfigFile) -> ConfigFile:
     dim = target.size("hidden_size")
     sizes = dict(hidden_size=dim, intermediate_size=7 * dim // 2, num_hidden_layers=1)
     heads = dict(num_attention_heads=4, num_key_value_heads=1)
-    return ConfigFile(_PLACEHOLDER, "LlamaForCausalLMEagle", "llama", sizes | heads)
+    return ConfigFile(STAND_IN, "LlamaForCausalLMEagle", "llama", sizes | heads)
 
 
 def _warn(message: str) -> None:

@@ -1,6 +1,6 @@
 """What a device can do, as far as a cycle's time depends on it."""
 
-import math
+import itertools
 from dataclasses import dataclass, replace
 
 from rdk.arguments import one_of
@@ -42,10 +42,13 @@ class Card:
         is_slower = {"PCIE", "NVL", "40GB", "LAPTOP"} & set(words)  # than its namesake
         return next((Card.named(word) for word in words if word in SHEETS and not is_slower), None)
 
-    def needed_for(self, held: float) -> int:
-        """How many of a named card hold so many bytes of weights: a power of two."""
-        count = held / (_FOR_WEIGHTS * 2**30 * SHEETS[self.name][2])
-        return 1 << max(math.ceil(math.log2(count)), 0)
+    def holds(self, weights: float) -> bool:
+        """Whether a named card has room for so many bytes of them."""
+        return weights <= _FOR_WEIGHTS * 2**30 * SHEETS[self.name][2]
+
+    def needed_for(self, weights: float) -> int:
+        """How many such cards hold them: a power of two."""
+        return next(1 << n for n in itertools.count() if self.holds(weights / (1 << n)))
 
     def joined(self, count: int) -> "Card":
         """So many, in tensor parallelism."""

@@ -84,6 +84,20 @@ def test_each_kind_of_drafter(estimate, target, draft, kind, billions):
     assert ("--tensor-parallel-size" in found.engines["vllm"].command) == (billions[0] > 70)
 
 
+def test_what_is_no_target_is_refused(estimate):
+    with pytest.raises(rdk.RdkError, match="is a drafter: name its target first"):
+        estimate("eagle", "llama-8b")
+    with pytest.raises(rdk.RdkError, match="no causal language model"):
+        estimate("llama-8b", changes=dict(architectures=["BertForMaskedLM"]))
+
+
+def test_it_says_what_it_had_to_assume(tmp_path):
+    printed = run("estimate", written(tmp_path, "llama-70b"), "--gpu", 4090, "--tp", 2)
+    assert "if you have an EAGLE drafter" in printed.stdout and "this pair" not in printed.stdout
+    assert "2 × 4090 will hardly hold 141 GB" in printed.stderr
+    assert "span machines" in run("estimate", written(tmp_path, "deepseek-v3")).stderr
+
+
 def test_a_larger_batch_reads_more_experts(estimate):
     with pytest.warns(rdk.RdkWarning, match="a usual EAGLE drafter stands in"):
         one, many = (estimate("qwen3-30b-a3b", tree="3/1/4", batch=n, context=1) for n in (1, 16))
@@ -153,6 +167,7 @@ def test_each_engine_says_what_it_drafts_or_why_not(estimate, target, draft, cha
         ([], "", "holds no JSON object"),
         ({}, "", "gives no num_hidden_layers"),
         (CONFIGS["eagle"], "--batch 0", "--batch must be from 1"),
+        (CONFIGS["eagle"], "--tp 3", "must divide the target's 32 attention heads"),
         (CONFIGS["eagle"], "--gpu TPU", "unknown GPU 'TPU'"),
     ],
 )
