@@ -47,9 +47,9 @@ def plots_of(comparison: Comparison) -> list[Plot]:
     """Those that have something to show. The first is the one that the advice rests on."""
     rows, found = comparison.results, []
     if timed := sum("speedup" in row.figures for row in rows):
-        text = "Each setting's speed, with its 95% interval. Right of the line is faster than the "
-        text += (
-            "full head. Of settings within the noise of each other, the simplest is recommended."
+        text = (
+            "Each setting's speed, with its 95% interval. A setting beats the full head only if "
+            "all of its interval is right of the line. In a tie, the simplest is recommended."
         )
         found.append(Plot("speed", plots.speed, 0.9 + 0.38 * timed, text))
     if (kept := plots.best_rows(comparison)) and len(rows[0].categories) > 1:
