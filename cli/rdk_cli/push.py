@@ -26,7 +26,7 @@ def command(
     size = sum((pushed.path / name).stat().st_size for name in pushed.about.files)
     say(
         f"{repo}: {'public' if public else 'private'}, {size / 1e6:,.1f} MB, "
-        f"{'with' if statistics else 'without'} the statistics\n\nServe it from any machine:"
+        f"{'with' if statistics else 'without'} the statistics\n\nServe it wherever the models are:"
     )
     for engine in reversed(LAUNCHERS):  # in `rdk show`'s order
         say(f"  {launcher_of(engine).serve_line(pushed)}")

@@ -15,6 +15,7 @@ def model_card(bundle: Bundle) -> str:
     about, models = bundle.about, bundle.about.models
     on_hub = sorted({models.target, models.draft} - {"MODEL", "DRAFT", None}, key=str)
     metadata = {"library_name": "rdk", "tags": ["speculative-decoding"], "base_model": on_hub}
+    metadata["base_model_relation"] = "adapter" if on_hub else ""  # not a merge of the two
     what = f"The {about.best_head} draft head" if about.sketch else "Token maps"
     facts = {
         "target": models.target,
