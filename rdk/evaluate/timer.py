@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 Step = Callable[[], object]
 
 ROUNDS = 9
+_SCHEDULER = Path("/proc/thread-self/schedstat")
 
 
 def microseconds(step: Step, device: torch.device, repeats: int = 0) -> float:
@@ -47,12 +49,21 @@ def _timer(step: Step, other_data: Tensor) -> Callable[[int], float]:
 
     def once() -> float:
         other_data.sum().item()
-        started = time.perf_counter()
+        started, before = time.perf_counter(), _queued()
         step()
         torch.get_device_module(device).synchronize()
-        return 1e6 * (time.perf_counter() - started)
+        queued = _queued() - before if device.type == "cpu" else 0
+        return 1e6 * (time.perf_counter() - started - queued)
 
     return lambda repeats: statistics.median(once() for _ in range(repeats))
+
+
+def _queued() -> float:
+    """The seconds that this thread has waited for a core that others held, if the system says."""
+    try:
+        return int(_SCHEDULER.read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0
 
 
 def _gpu_timer(step: Step, other_data: Tensor) -> Callable[[int], float]:

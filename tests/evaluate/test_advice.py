@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from transformers import GPT2Config
 
 import rdk
 from rdk.drafters.kinds import TreeShape
-from rdk.evaluate import speed
+from rdk.evaluate import speed, timer
 from rdk.evaluate.advice import recommend
 from rdk.evaluate.cards import Card
 from rdk.evaluate.cycle import Cycle
@@ -73,6 +74,20 @@ def test_timing_that_spreads_gives_no_verdict(judge):
         chosen = judge(FULL, ("sketch", [600] * 40, times))[1]
         assert (chosen.setting, chosen.slower) == ("full", [])
     assert judge(FULL, ("sketch", [600] * 40, [80] * 8 + [900]))[1].setting == "sketch"
+
+
+def test_waiting_for_a_core_is_not_a_heads_time(tmp_path, monkeypatch):
+    """By a made-up clock, a step takes 5 ms, of which others had the core for 3."""
+    steps, file = [], tmp_path / "schedstat"
+
+    def step():
+        steps.append(1)
+        file.write_text(f"7 {3_000_000 * len(steps)} 7\n")
+
+    monkeypatch.setattr(timer, "time", SimpleNamespace(perf_counter=lambda: 5e-3 * len(steps)))
+    for scheduler, expected in ((file, 2000), (tmp_path / "not-linux", 5000)):
+        monkeypatch.setattr(timer, "_SCHEDULER", scheduler)
+        assert timer.rounds([step], torch.device("cpu"), 0) == [pytest.approx([expected] * 9)]
 
 
 def test_a_tie_goes_to_the_simpler_head(judge):
