@@ -163,6 +163,9 @@ def test_a_measured_comparison_with_a_failed_row_and_no_intervals(comparison, wr
     assert "| plain | 0.70 |" in text and "| 20/20 |" in text and "| failed |" in text
     assert "Speed is measured" in text and "nan" not in text
     assert "measured speed" in written(".html").read_text()
+    comparison.results, comparison.warnings = [failed], ["it failed"]
+    with pytest.raises(rdk.RdkError, match="nothing to plot; it failed"):
+        written(".svg")
 
 
 def test_a_report_replaces_only_a_report_and_is_checked_first(bundles, written, tmp_path):

@@ -13,7 +13,7 @@ from rdk.markup import one_line
 
 def render(comparison: Comparison, suffix: str) -> bytes:
     if not (plots := plots_of(comparison)):
-        raise RdkError("there is nothing to plot: no row has figures")
+        raise RdkError("; ".join(["there is nothing to plot", *comparison.warnings]))
     facts = "\n".join(f"{name}: {one_line(fact)}" for name, fact in origin(comparison).items())
     title, file = one_line(title_of(comparison)), io.BytesIO()
     with styled(draws_glyphs=suffix != ".svg"):
