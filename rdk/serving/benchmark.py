@@ -55,8 +55,8 @@ class Bench:
         # Backwards, so that the prefix cache gives the timed requests no head start. They end one
         # by one, as engines compile kernels for a shrinking batch, and the first row would pay.
         self.warmup: Batch = [
-            (ids[::-1], {**own, "max_new_tokens": min(8 + 4 * place, own["max_new_tokens"])})
-            for place, (ids, own) in enumerate(self.timed[:16])
+            (ids[::-1], {**own, "max_new_tokens": min(8 + 4 * i, self.requests[i].new_tokens)})
+            for i, (ids, own) in enumerate(self.timed[:16])
         ]
 
     def run(self, flags: Sequence[str], on_log: Callable[[str], None]) -> Benchmark:
