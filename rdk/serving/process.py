@@ -23,9 +23,10 @@ from rdk.errors import RdkError
 from rdk.serving.engine import Answer, Batch, Launcher
 
 _BATCH_DONE = "RDK: batch done"
-# An engine may put the process, the level, the time and the file before each line of a traceback.
+# Before each line of a traceback may stand the process or its rank, the level, time and file.
 _CAUSE = re.compile(
-    r"(\(\S+ pid=\d+\) )*(ERROR [^]]*\] )?(?P<cause>([\w.]*(Error|Exception)\b|\w+: error: ).*)"
+    r"(\(\S+ pid=\d+\) |\[rank\d+\]: )*(ERROR [^]]*\] )?"
+    r"(?P<cause>([\w.]*(Error|Exception)\b|\w+: error: ).*)"
 )
 
 # Answers a batch. With the answers, how many cycles had each accept length.
