@@ -163,6 +163,7 @@ def command(
         choices["rows"] = [name.strip() for names in rows or () for name in names.split(",")]
         with _logging(engine_log) as log:
             watchers: dict[str, Any] = dict(on_log=log, on_result=keep, progress=_counting())
+            watchers["on_failure"] = lambda row: _dimly(f"  {row.error}")
             comparison = rdk.ablate(ablate, flags, workload, engine=engine, **choices, **watchers)
         comparison.command = without_secrets(command_line(context))
         present(comparison, as_json, report)

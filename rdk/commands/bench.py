@@ -45,6 +45,7 @@ def ablate(
     repeats: int = 3,
     on_log: Callable[[str], None] = lambda line: None,
     on_result: Callable[[Benchmark], None] = lambda result: None,
+    on_failure: Callable[[Row], None] = lambda row: None,
     progress: Progress = silent,
 ) -> Comparison:
     """Time the full head and the `rows`, each in `repeats` fresh engines. A failure keeps its row.
@@ -76,7 +77,7 @@ def ablate(
         on_result(result := replace(result, label=entrant.row.label, repeat=repeat))
         return result
 
-    runs = _in_rounds(field, repeats, run, progress)
+    runs = _in_rounds(field, repeats, run, on_failure, progress)
     settings = {"target": told.model, "prompts": len(bench.requests), "source": bench.source}
     settings |= {
         "flags": without_secrets(shlex.join(flags)),
@@ -118,6 +119,7 @@ def _in_rounds(
     field: Sequence[Entrant],
     repeats: int,
     run: Callable[[Entrant, int], Benchmark],
+    on_failure: Callable[[Row], None],
     progress: Progress,
 ) -> dict[str, list[Benchmark]]:
     """Every other round runs backwards, so that a machine that drifts favours no row."""
@@ -132,6 +134,7 @@ def _in_rounds(
             runs[entrant.row.label].append(run(entrant, repeat))
         except RdkError as error:
             entrant.row.error = str(error)
+            on_failure(entrant.row)
             queue = [turn for turn in queue if turn[0] is not entrant]
             del runs[entrant.row.label]
     return runs

@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import rdk
 from rdk.serving import benchmark
 from rdk.serving.engine import Answer
-from rdk.serving.process import Job
+from rdk.serving.process import Job, run_job
 from rdk.serving.race import Race, _student
 from tests.support import tiny as models
 from tests.support.commands import error_of, run
@@ -136,6 +137,7 @@ def test_a_row_that_fails_is_not_started_again(engine, ablate, tmp_path):
     printed = ablate("--rows", "sketch,plain", "--engine-log", tmp_path / "log", "--json", code=1)
     content, rows = rows_of(printed)
     assert len(started) == 7 and "7 of 7: plain" in printed.stderr
+    assert "  it crashed\n2 of 7: sketch" in printed.stderr
     assert rows["full"]["error"] == "it crashed" and rows["sketch"]["over_plain"] == 1
     assert "the full head did not run" in content["advice"]
 
@@ -164,6 +166,17 @@ def test_a_recorded_bundle_runs_only_what_it_has(engine, tiny, tmp_path):
 )
 def test_bad_choices_are_refused_before_any_engine_starts(bundles, words, cause):
     assert cause in error_of("bench", "--ablate", bundles("eagle").path, *words.split())
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "[rank0]: ", "(Worker pid=7) ERROR 01-01 [core.py:9] ", "(A pid=7) [rank1]: "]
+)
+def test_the_cause_of_a_crash_is_its_last_error(tmp_path, monkeypatch, prefix):
+    log = f"ImportError: harmless\n{prefix}RuntimeError: out of memory\nShutting down"
+    (tmp_path / "crashing.py").write_text(f"print({log!r})")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(rdk.RdkError, match=r"^It failed: RuntimeError: out of memory$"):
+        run_job(SimpleNamespace(NAME="It", JOB="crashing"), [], [])
 
 
 def timed(throughput, cycles=(4,) * 12):
