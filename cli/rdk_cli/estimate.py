@@ -58,7 +58,7 @@ def _answer(found: "rdk.Forecast") -> str:
     if found.algorithm == "EAGLE3":
         more = "For EAGLE-3, most of the gain is in drafts accepted"
     lines = [f"{verdict}: about {found.speedup:.2f}× the speed, from the head's time, {where}."]
-    if found.gpu_speedup >= _WORTH * found.speedup:
+    if found.gpu_speedup > 1.05 * found.speedup or found.speedup < _WORTH <= found.gpu_speedup:
         lines.append(
             "The engine's own work on the CPU limits that. A faster CPU than the one that we "
             f"measured would allow up to {found.gpu_speedup:.2f}×."
