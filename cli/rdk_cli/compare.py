@@ -17,7 +17,6 @@ from rdk_cli.show import show_commands, show_reach
 
 _PROMPTS = f"{o.SOURCE_HELP} Plain text has a prompt on each line."
 _a_source, _limit, _by = o.each(check_exists), o.counting("--limit"), o.among(RANKINGS, "ranking")
-_batch = o.counting("--batch")
 
 
 def _many(metavar: str, text: str, usual: str, check: o.Check, *names: str) -> Any:
@@ -40,7 +39,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Weaker-drafter probabilities.", callback=o.a_path)
     ] = None,
     decode: Annotated[bool, Option("--decode", help="Also measure true accept length.")] = False,
-    batch: Annotated[int, Option(help="Requests at a time, for the speed.", callback=_batch)] = 1,
+    batch: Annotated[int, Option(help="Requests at a time, for the speed.")] = 1,
     max_new_tokens: o.NewTokens = 64,
     as_json: o.Json = False,
     report: o.Report = None,

@@ -96,6 +96,8 @@ def compare(
         notes.append(message)
         warnings.warn(message, RdkWarning, stacklevel=4)
 
+    if about.models.draft and not built.about.models.draft:
+        warn("the sketch and boosted heads are left out: `rdk build --draft` fits them")
     if seen := sum(prompt.seen for prompt in asked):
         warn(f"{seen} of the {len(asked)} prompts overlap the calibration text")
     texts = [prompt.ids for prompt in asked]

@@ -10,7 +10,7 @@ import torch
 from rdk.corpus.documents import Document
 from rdk.decode.decoder import Decoder, Step
 from rdk.decode.moved import with_models
-from rdk.drafters.kinds import TreeShape
+from rdk.drafters.kinds import TreeShape, kind_named
 from rdk.evaluate.own_head import check_head
 from rdk.files import StrPath
 from rdk.heads.registry import head_class
@@ -67,7 +67,7 @@ def generate(
     """
     opened = with_models(open_bundle(bundle), model, draft)
     options = LoadOptions.choose(device, dtype)
-    kind = head_class(name := head or (opened.about.best_head if opened.about.sketch else "pruned"))
+    kind = head_class(name := head or _usual_head(opened))
     decoder = Decoder.load(opened, tree, sampling, options, trust_remote_code)
     sampled = not decoder.sampling.greedy
     drafts_with = make_head(kind, decoder.drafter.output, Shelf(opened), sampled=sampled)
@@ -114,6 +114,12 @@ def generate(
         vocabulary_size=len(known),
         tokens_outside=sum(token not in known for token in tokens),
     )
+
+
+def _usual_head(bundle: Bundle) -> str:
+    if (about := bundle.about).sketch:
+        return about.best_head
+    return "full" if kind_named(about.models.algorithm).own_rows else "pruned"
 
 
 def _vocabulary(bundle: Bundle, decoder: Decoder) -> tuple[str, set[int]]:

@@ -33,6 +33,7 @@ def recommend(
     row = rows[_choose(rows, speeds)]
     speedup, fastest = row.figures["speedup"], max(rows, key=lambda x: x.figures["speedup"].value)
     promising = row is rows[0] and fastest.figures["speedup"].value >= _WORTH
+    fitted_first = sorted(rows, key=lambda x: x.map is not None)
     return Recommendation(
         setting=row.label,
         speedup=speedup.value,
@@ -43,7 +44,7 @@ def recommend(
         flags=lines.flags(row),
         tree=str(cycle.shape),
         evidence=evidence,
-        slower=[] if rough else [x.label for x in rows if x.figures["speedup"].high < 1],
+        slower=[] if rough else [x.label for x in fitted_first if x.figures["speedup"].high < 1],
         promising=fastest.label if promising else None,
         rough=rough,
     )
@@ -74,5 +75,5 @@ def too_few(prompts: int, positions: int) -> str | None:
         return None
     return (
         f"too small a sample to rely on: {prompts} prompt{'s' * (prompts > 1)} and {positions:,} "
-        f"tokens of answers, where the intervals need at least {FEWEST} and {FEWEST_POSITIONS}"
+        f"tokens of answers. Give at least {FEWEST} prompts, with {FEWEST_POSITIONS} tokens in all"
     )

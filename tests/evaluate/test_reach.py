@@ -64,6 +64,15 @@ def test_show_counts_the_calibration_texts(bundles, own, tmp_path):
     )
 
 
+def test_a_bundle_of_counts_takes_any_drafter(bundles, tiny, own, tmp_path):
+    models = bundles("looping").about.models
+    counted = rdk.count(models.target, tmp_path / "counted", data=tiny.data)
+    answer = rdk.generate(counted, "Hi", draft=models.draft, max_new_tokens=4)
+    assert (answer.head, answer.vocabulary_size) == ("full", len(own))
+    compared = rdk.compare(counted, draft=models.draft, limit=1, max_new_tokens=4)
+    assert compared.reach.rows == len(own) and "`rdk build --draft`" in compared.warnings[0]
+
+
 @pytest.mark.parametrize("kind", ["looping", "eagle"])
 def test_generate_counts_against_what_the_user_would_have_had(bundles, own, kind):
     bundle = bundles(kind)
