@@ -1,4 +1,4 @@
-"""A draft head's time from its sizes, in microseconds. docs/estimate.md checks the constants."""
+"""A draft head's time from its sizes, in microseconds. The constants are fitted to an H100."""
 
 from rdk.evaluate.cards import Card
 from rdk.heads.sketch.setting import Setting
