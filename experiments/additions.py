@@ -28,8 +28,8 @@ class Seen(ContextHead):
 
     BONUS = 0.5
 
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        logits, ids = super().score(hidden)
+    def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
+        logits, ids = super().score(hidden, top_only)
         if (context := self._context) is not None:
             slots = context.slots.repeat_interleave(context.rows_each(len(ids)))
             text = context.tokens[slots].long()

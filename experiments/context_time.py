@@ -4,15 +4,17 @@ A step is the kernel that extends each row's branch, and then states to top toke
 are random. The text has the word frequencies of a language, so that there is much to match.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 import typer
 
+from experiments.clock import added_microseconds
 from experiments.common import record
-from rdk.evaluate.timer import microseconds
 from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.boosted.numbers import Numbers
+from rdk.heads.head import guesses
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.context import WINDOW, History
@@ -21,10 +23,13 @@ from rdk.stats.moments import Moments
 
 SHAPES = [(128_256, 4096, 1792), (49_152, 576, 256)]  # V, d and the rank
 BATCHES = [(1, 1), (1, 8), (8, 1), (64, 1), (32, 8)]  # requests, and rows for each
-HOT, CANDIDATES, REPEATS = 1024, 256, 200
+BLOCKS, STEPS = [1, 16], 15  # requests, and the rows of a block
+HOT, CANDIDATES = 1024, 256
 
 
-def measure(sketch: SketchHead, boosted: BoostedHead, requests: int, each: int) -> dict[str, Any]:
+def measure(
+    sketch: SketchHead, boosted: BoostedHead, requests: int, each: int, is_block: bool
+) -> dict[str, Any]:
     device, rows = sketch.output.device, requests * each
     history = History(requests, sketch.vocab_size, device)
     zipf = 1 / torch.arange(1, sketch.vocab_size + 1)
@@ -35,13 +40,17 @@ def measure(sketch: SketchHead, boosted: BoostedHead, requests: int, each: int) 
     branch = boosted.kernels.grow(None, tokens, None)
     picks = each + tokens.view(requests, each) if each > 1 else None
 
-    def with_context() -> object:
-        grown = boosted.kernels.grow(branch, tokens, picks, each)
-        return boosted.given(history.context(slots, grown)).topk(hidden, each)
+    k = 1 if is_block else each
 
-    without = microseconds(lambda: sketch.topk(hidden, each), device, REPEATS)
-    both = microseconds(with_context, device, REPEATS)
-    return dict(requests=requests, rows=rows, sketch=without, boosted=both, added=both - without)
+    def with_context() -> object:
+        grown = None if is_block else boosted.kernels.grow(branch, tokens, picks, each)
+        context = replace(history.context(slots, grown), is_block=is_block)
+        return guesses(boosted.given(context), hidden, k)
+
+    without = added_microseconds(lambda: guesses(sketch, hidden, k))
+    both = added_microseconds(with_context)
+    times = dict(sketch=without, boosted=both, added=both - without)
+    return dict(requests=requests, rows=rows, is_block=is_block) | times
 
 
 def heads(size: int, dim: int, rank: int) -> tuple[SketchHead, BoostedHead]:
@@ -58,7 +67,7 @@ def main() -> None:
     results = []
     for size, dim, rank in SHAPES:
         pair = heads(size, dim, rank)
-        for batch in BATCHES:
+        for batch in [(*x, False) for x in BATCHES] + [(n, STEPS, True) for n in BLOCKS]:
             results.append(dict(V=size, d=dim, rank=rank) | measure(*pair, *batch))
             print(results[-1], flush=True)
     record("context_time", weights="random", unit="µs", results=results)

@@ -1,132 +1,137 @@
-"""Hidden states to top-8: the sketch against the full head and a map of 32,768, on random weights.
+"""Hidden states to top tokens on a GPU: the sketch and its rivals, at the shapes of large models.
 
-Random states are the sketch's worst case: no two rows share a candidate.
+The sketch's time depends on its states. It is timed with the margins of a real drafter that
+real_states.py saved, and with every candidate rescored and none shared, which is its worst case.
 """
 
-import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import typer
 from torch import Tensor
 
+from experiments.clock import added_microseconds
 from experiments.common import record
-from rdk.evaluate.timer import microseconds
-from rdk.heads.sketch.fit import FittedSketch, SketchFitter
+from experiments.real_states import RealStates
+from experiments.rivals import full_rank, svd_sizes
+from experiments.widening import wider_sketch, wider_weight
+from rdk.heads.sketch.quick import quick_fit
+from rdk.heads.sketch.setting import safe_rank
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.linear import linear
-from rdk.models.placement import choose_device
+from rdk.kernels.bars import bars
+from rdk.kernels.fused import ALL_UP_TO
+from rdk.kernels.project import project
+from rdk.kernels.rescore import rescore
+from rdk.kernels.scan import scan
 from rdk.output_layer import OutputLayer
-from rdk.stats.moments import Moments
 
-HOT, CANDIDATES, MAP, K = 1024, 256, 32_768, 8  # the widest selection that `rdk build` makes
-ON_GPU = {  # (V, d): ranks, rows
-    (128_256, 4096): ([512, 1280, 1792], [1, 8, 64, 256, 512]),
-    (151_936, 2560): ([512], [1, 8, 64, 256]),
-    (248_320, 4096): ([512], [1, 8, 64, 256]),
-    (49_152, 576): ([256], [1, 8, 64, 256]),
-}
-ON_CPU = {(128_256, 4096): ([512, 1280], [1, 8]), (49_152, 576): ([256], [1, 8, 64])}
+Steps = dict[str, Callable[[], object]]
+
+SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
+ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
+# For each µs, from the data sheet of the H100 SXM: bytes, 16-bit operations and 8-bit ones.
+READS, FLOPS, OPS = 3.35e6, 989e6, 1979e6
 
 
-def as_sglang(logits: Callable[[], Tensor]) -> Callable[[], object]:
-    return lambda: logits().float().softmax(-1).topk(K)
+def rivals(weight: Tensor) -> Callable[[Tensor], Steps]:
+    """None is charged for converting its states, nor the SVD for choosing and gathering rows."""
+    (size, dim), fp8 = weight.shape, torch.float8_e4m3fn
+    one, bytes_ = torch.ones((), device=weight.device), (weight * 50).to(fp8)
+    nibbles = torch._convert_weight_to_int4pack(bytes_.view(torch.uint8)[:, ::2].contiguous(), 8)
+    scales = weight.new_ones(dim // 128, size, 2)
+    rank, fixed, picked = svd_sizes(size, dim)
+    reduced = weight[:, :rank].contiguous()
 
+    def steps(hidden: Tensor) -> Steps:
+        small, short = hidden.to(fp8), hidden[:, :rank].contiguous()
 
-def baselines(weight: Tensor, hidden: Tensor) -> dict[str, Callable[[], object]]:
-    matmuls: dict[str, Callable[[], Tensor]] = {
-        "full": partial(linear, hidden, weight),
-        "map": partial(linear, hidden, weight[:MAP]),
-    }
-    if weight.is_cuda:
-        one, fp8 = torch.ones((), device=weight.device), torch.float8_e4m3fn
-        matmuls["fp8"] = partial(
-            torch._scaled_mm, hidden.to(fp8), weight.to(fp8).T, one, one, out_dtype=weight.dtype
-        )
-    steps = {name: as_sglang(matmul) for name, matmul in matmuls.items()}
-    return steps | {f"{name}_matmul": matmul for name, matmul in matmuls.items()}
+        def top(rows: Tensor) -> Tensor:
+            return (hidden @ rows.T).argmax(1)
 
+        def top_k(rows: Tensor) -> object:
+            return (hidden @ rows.T).float().softmax(1).topk(K)
 
-def stages(head: SketchHead, hidden: Tensor) -> dict[str, Callable[[], object]]:
-    """Each kernel as a graph of its own. All include the time of the empty graph."""
-    from rdk.kernels.project import project
-    from rdk.kernels.rescore import rescore
-    from rdk.kernels.scan import scan
-
-    operands, (logits, ids) = head.step.operands, head.score(hidden)
-    z, lifted = project(operands, hidden, logits, ids)
-    return {
-        "empty": partial(hidden[0, :1].add_, 0),
-        "project": partial(project, operands, hidden, logits, ids),
-        "scan": partial(scan, operands, z),
-        "rescore": partial(rescore, operands, scan(operands, z), lifted, hidden, logits, ids),
-        "finish": partial(head.step.finish, logits, ids, K),
-    }
-
-
-def measure(
-    size: int, dim: int, ranks: list[int], batches: list[int], device: torch.device
-) -> list[dict[str, Any]]:
-    dtype = torch.float16 if device.type == "cuda" else torch.float32
-    weight = torch.randn(size, dim, device=device, dtype=dtype).mul_(0.02)
-    states = torch.randn(2 * dim, dim, device=device, dtype=dtype)
-    times = {
-        rows: {
-            name: microseconds(step, device)
-            for name, step in baselines(weight, states[:rows]).items()
+        return {
+            "full": partial(top, weight),
+            "map": partial(top, weight[:MAP]),
+            "fp8": lambda: torch._scaled_mm(
+                small, bytes_.T, one, one, out_dtype=weight.dtype
+            ).argmax(1),
+            "4-bit": lambda: torch._weight_int4pack_mm(hidden, nibbles, 128, scales).argmax(1),
+            "svd": lambda: (short @ reduced.T, top(weight[: fixed + picked])),
+            "full_top_k": partial(top_k, weight),
+            "map_top_k": partial(top_k, weight[:MAP]),
         }
-        for rows in batches
+
+    return steps
+
+
+def stages(head: SketchHead, hidden: Tensor) -> Steps:
+    op, (logits, ids) = head.step.operands, head.score(hidden)
+    z, lifted = project(op, hidden, logits, ids)
+    winners = scan(op, z)
+
+    def choose_and_rescore(winners: Tensor) -> Tensor:
+        bar = bars(op, winners, hidden, logits) if len(hidden) > ALL_UP_TO else None
+        rescore(op, winners, bar, lifted, hidden, logits, ids)
+        return head.step.argmax(logits, ids)
+
+    return {
+        "project": partial(project, op, hidden, logits, ids),
+        "scan": partial(scan, op, z),
+        "rescore": partial(choose_and_rescore, winners),
+        "unprojected": lambda: choose_and_rescore(scan(op, z)),
     }
-    started = time.perf_counter()
-    fitter = SketchFitter(OutputLayer.of(weight), Moments.joint(states))
-    shared, results = time.perf_counter() - started, []
-    for rank in ranks:
-        started = time.perf_counter()
-        fitted = FittedSketch(fitter.fit(rank), torch.randperm(size)[:HOT], CANDIDATES)
-        torch.get_device_module(device).synchronize()
-        fit_seconds = shared + time.perf_counter() - started
-        before = torch.cuda.memory_allocated() if weight.is_cuda else 0
-        head = SketchHead(OutputLayer.of(weight), fitted)
-        for rows in batches:
-            hidden = states[:rows]
-            row: dict[str, Any] = {
-                "V": size,
-                "d": dim,
-                "rank": rank,
-                "rows": rows,
-                "fit_seconds": fit_seconds,
-            }
-            row["bytes"] = head.bytes_per_step / (2 * weight.numel())
-            if weight.is_cuda:
-                torch.cuda.reset_peak_memory_stats()
-                head.topk(hidden, K)
-                row["memory"] = (torch.cuda.max_memory_allocated() - before) / weight.nbytes
-            row |= {"sketch": microseconds(partial(head.topk, hidden, K), device), **times[rows]}
-            if weight.is_cuda and rows == 8:
-                row["stages"] = {
-                    name: microseconds(step, device) for name, step in stages(head, hidden).items()
-                }
-            row |= {f"{name}/sketch": row[name] / row["sketch"] for name in ("full", "map")}
-            print(
-                {
-                    key: round(value, 3) if isinstance(value, float) else value
-                    for key, value in row.items()
-                },
-                flush=True,
-            )
-            results.append(row)
-        del head
+
+
+def floors(head: SketchHead, hidden: Tensor) -> dict[str, float]:
+    """Each stage at the card's peak rate of bytes or of operations, whichever binds."""
+    (rank, hot, _), rows, size, dim = head.setting, len(hidden), head.vocab_size, head.dim
+    logits, ids = (x[:, hot:] for x in head.score(hidden, top_only=True))
+    rescored = ids[logits.isfinite()]
+    projecting = 2 * dim * (rank + hot) * max(1 / READS, rows / FLOPS)
+    scanning = size * max((rank / 4 + 4) / READS, 2 * rank * rows / OPS)
+    return {
+        "rescored": len(rescored) / rows,
+        "floor": projecting + scanning + 2 * dim * len(rescored.unique()) / READS,
+        "4-bit_floor": size * dim * max(0.5 / READS, 2 * rows / FLOPS),
+    }
+
+
+def measure(real: RealStates, size: int, dim: int) -> list[dict[str, Any]]:
+    rank, own_dim, results = safe_rank(dim), real.weight.shape[1], []
+    output = OutputLayer.of(weight := wider_weight(real.weight, size, dim))
+    sketch = SketchHead(output, wider_sketch(real.fitted(safe_rank(own_dim)), size, dim, rank))
+    two_bit = SketchHead(output, wider_sketch(full_rank(real.output), size, dim, dim))
+    blind = quick_fit(output)
+    worst = SketchHead(output, replace(blind, sketch=replace(blind.sketch, error=torch.zeros(()))))
+    others = rivals(weight)
+    for rows in ROWS:
+        hidden, noise = F.pad(real.unseen[:rows], (0, dim - own_dim)), 50 * weight[-rows:]
+        steps: Steps = {
+            "sketch": partial(sketch.argmax, hidden),
+            "sketch_worst": partial(worst.argmax, noise),
+            "sketch_top_k": partial(worst.topk, noise, K),
+            "2-bit": stages(two_bit, hidden)["unprojected"],
+        }
+        steps |= others(noise) | stages(sketch, hidden)
+        del steps["unprojected"]
+        times = {name: added_microseconds(step) for name, step in steps.items()}
+        results.append(dict(V=size, d=dim, rank=rank, rows=rows) | times | floors(sketch, hidden))
+        print({name: round(value, 1) for name, value in results[-1].items()}, flush=True)
     return results
 
 
-def main() -> None:
+@torch.no_grad()
+def main(name: str) -> None:
     torch.manual_seed(0)
-    device = choose_device(None)
-    cases = ON_GPU if device.type == "cuda" else ON_CPU
-    results = [row for shape, case in cases.items() for row in measure(*shape, *case, device)]
-    record(f"head_speed_{device.type}", weights="random", unit="µs", results=results)
+    real = RealStates.load(name)
+    results = [row for shape in SHAPES for row in measure(real, *shape)]
+    record("head_speed_cuda", weights="random", margins=name, unit="µs", results=results)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class BlockProposer:
         self._text = torch.cat([self._text, tokens])[-WINDOW:]
         head = self._head.given(replace(Context.of(self._text[None]), is_block=True))
         if self._sampling.greedy:
-            return Draft(build_chain(anchor, start, head.topk(hidden, 1)[1].T), None)
+            return Draft(build_chain(anchor, start, head.argmax(hidden)[None]), None)
         # No step's distribution depends on what was drawn before it, so all are drawn at once.
         probs = self._sampling.draft_probs(head.probs(hidden))
         return Draft(build_chain(anchor, start, draw(probs, self._generator)[None]), probs)

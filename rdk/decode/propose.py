@@ -9,7 +9,7 @@ from rdk.decode.kv_cache import KVCache
 from rdk.decode.tree import Tree, build_tree
 from rdk.drafters.drafter import StepDrafter
 from rdk.drafters.kinds import TreeShape
-from rdk.heads.head import Head
+from rdk.heads.head import Head, guesses
 from rdk.kernels.context import WINDOW, Context
 from rdk.kernels.reference import grow
 from rdk.sampling import Sampling, draw
@@ -54,10 +54,10 @@ class TreeProposer:
         sampled_from: list[Tensor] = []
 
         for step in range(self._shape.steps):
-            probs, guesses = self._guess(self._head.given(context), states.hidden, sampled_from)
+            probs, new = self._guess(self._head.given(context), states.hidden, sampled_from)
             earlier = sum(map(Tensor.numel, guessed))
             scores.append((paths[:, None] * probs.clamp(max=1)).view(1, -1))
-            guessed.append(guesses.view(1, -1))
+            guessed.append(new.view(1, -1))
             if step + 1 < self._shape.steps:
                 paths, best = scores[-1][0].topk(topk)
                 expanded.append(earlier + best[None])
@@ -80,7 +80,7 @@ class TreeProposer:
     ) -> tuple[Tensor, Tensor]:
         """A sampled chain draws its tokens, and notes from what. All else takes the top k."""
         if self._sampling.greedy or self._shape.topk > 1:
-            return head.topk(hidden, self._shape.topk)
+            return guesses(head, hidden, self._shape.topk)
         probs = self._sampling.draft_probs(head.probs(hidden))
         sampled_from.append(probs)
         ids = draw(probs, self._generator)[:, None]

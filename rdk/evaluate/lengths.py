@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rdk.decode.decoder import Decoder
 from rdk.evaluate.trace import Trace
-from rdk.heads.head import Head
+from rdk.heads.head import Head, guesses
 from rdk.kernels.context import Context
 
 _CROWDED = 0.6  # of 1 / a tree's tokens: the least probability of a path that is verified
@@ -33,7 +33,7 @@ def cycles(head: Head, prompt: Tensor, trace: Trace, bars: Tensor, decoder: Deco
         if shape.topk == 1 and not decoder.sampling.greedy:
             q = decoder.sampling.draft_probs(own.probs(states[at])).gather(1, answer[at, None])
             return (q[:, 0] > bars[at]).float()
-        probs, ids = own.topk(states[at], shape.topk)
+        probs, ids = guesses(own, states[at], shape.topk)
         right = ids == answer[at, None]
         return (right * probs).sum(1) / probs.sum(1) if shape.topk > 1 else right.sum(1).float()
 

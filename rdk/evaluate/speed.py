@@ -19,7 +19,7 @@ from rdk.evaluate.intervals import RESAMPLES, Draws, ratio
 from rdk.evaluate.results import Row
 from rdk.evaluate.timer import ROUNDS, device_name, microseconds, rounds
 from rdk.heads.full import FullHead
-from rdk.heads.head import Head
+from rdk.heads.head import Head, guesses
 from rdk.heads.pruned import PrunedHead
 from rdk.heads.remapped import Remapped
 from rdk.kernels.choice import times
@@ -91,7 +91,7 @@ def _step(head: Head, states: Tensor, topk: int) -> Callable[[], object]:
     """An engine's own heads need no softmax for a chain, and are not charged for one."""
     own = head.inner if isinstance(head, Remapped) else head
     if topk > 1 or type(own) not in (FullHead, PrunedHead):
-        return functools.partial(head.topk, states, topk)
+        return functools.partial(guesses, head, states, topk)
     rows = own.rows if isinstance(own, PrunedHead) else own.output.weight
     return lambda: times(states, rows).argmax(-1)
 

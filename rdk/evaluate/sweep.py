@@ -57,7 +57,7 @@ class Scorer:
         check_head(head := self.head.given(context), hidden)
         q = decoder.sampling.draft_probs(head.probs(hidden))
         # The token that would be drafted, and no other: 16-bit logits often tie for the top.
-        agrees = (drafted := head.topk(hidden, 1)[1][:, 0]) == best
+        agrees = (drafted := head.argmax(hidden)) == best
         likely, ids = q.topk(min(RECALL_AT, q.shape[1]))
         figures = {
             "agreement": agrees,

@@ -74,6 +74,10 @@ class Head(ABC):
         probs, ids = self.best(self._rows(hidden), k)
         return probs.view(*hidden.shape[:-1], k), ids.view(*hidden.shape[:-1], k)
 
+    def argmax(self, hidden: Tensor) -> Tensor:
+        """[..., d] states to the int64 ids of their top tokens: all that a greedy chain needs."""
+        return self.topk(hidden, 1)[1][..., 0]
+
     def top_logits(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `topk`, with logits on the drafter's own scale, up to a constant for each state."""
         probs, ids = self.topk(hidden, k)
@@ -108,7 +112,15 @@ def spread(values: Tensor, ids: Tensor, size: int) -> Tensor:
     return values.new_zeros(len(values), size).index_copy_(1, ids, values)
 
 
+def guesses(head: Head, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `topk`, for a draft. A chain has no branches to weigh, so its probabilities are 1."""
+    if k > 1:
+        return head.topk(hidden, k)
+    ids = head.argmax(hidden)[..., None]
+    return torch.ones_like(ids, dtype=torch.float32), ids
+
+
 def top_tokens(head: Head, hidden: Tensor) -> Tensor:
     """[N] on the CPU: the head's first choice at any number of states, on any device."""
-    parts = [head.topk(rows.to(head.output.device), 1)[1][:, 0] for rows in hidden.split(512)]
+    parts = [head.argmax(rows.to(head.output.device)) for rows in hidden.split(512)]
     return torch.cat(parts).cpu()

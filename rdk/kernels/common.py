@@ -40,8 +40,17 @@ def finite(logits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def scale_to(length: tl.tensor, squares: tl.tensor) -> tl.tensor:
+    """The factor that gives this length to a state with this sum of squares."""
+    return tl.where(length > 0, length / tl.sqrt(tl.maximum(squares, 1e-30)), 1.0)
+
+
+@triton.jit
 def sort_key(x: tl.tensor) -> tl.tensor:
-    """int32 in the order of the float32 `x`: a warp reduces integers in one instruction."""
+    """int32 in the order of the float32 `x`: a warp reduces integers in one instruction.
+
+    The key of a key is the float's own bits.
+    """
     bits = x.to(tl.int32, bitcast=True)
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 

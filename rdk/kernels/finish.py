@@ -1,4 +1,4 @@
-"""Step 4: softmax over the scored tokens, and the top k."""
+"""Step 4: softmax over the scored tokens and their top k, or else the top token alone."""
 
 import torch
 import triton
@@ -38,16 +38,49 @@ def _finish(
     tl.store(top_ids + row * K + place, tl.load(ids + row * WIDTH + chosen), place < K)
 
 
+@triton.jit
+def _argmax(
+    logits: tl.tensor,
+    ids: tl.tensor,
+    top_ids: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    row, columns = tl.program_id(0), tl.arange(0, BLOCK)
+    await_inputs(OVERLAP)
+
+    values = tl.load(logits + row * WIDTH + columns, columns < WIDTH, -float("inf"))
+    _, column, _ = take_best(sort_key(values), columns)
+    tl.store(top_ids + row, tl.load(ids + row * WIDTH + column))
+
+
 def tiles(width: int) -> dict[str, int]:
     return dict(num_warps=1 if width <= 1024 else 4)
 
 
-def finish(logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    rows, width = logits.shape
+def _checked(logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
     typed = (logits.dtype, ids.dtype) == (torch.float32, torch.long)
-    if not typed or ids.shape != logits.shape or k > width:
+    if not typed or ids.shape != logits.shape or k > logits.shape[1]:
         raise ValueError(f"cannot take the top {k} of {logits.dtype} {logits.shape}, {ids.shape}")
-    logits, ids = logits.contiguous(), ids.contiguous()
+    return logits.contiguous(), ids.contiguous()
+
+
+def argmax(logits: Tensor, ids: Tensor) -> Tensor:
+    (rows, width), top_ids = logits.shape, ids.new_empty(len(ids))
+    _argmax[(rows,)](
+        *_checked(logits, ids, 1),
+        top_ids,
+        WIDTH=width,
+        BLOCK=triton.next_power_of_2(width),
+        **tiles(width),
+        **launch_options(logits.device),
+    )
+    return top_ids
+
+
+def finish(logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    (rows, width), (logits, ids) = logits.shape, _checked(logits, ids, k)
     top_probs = torch.empty(rows, k, dtype=torch.float32, device=logits.device)
     top_ids = torch.empty(rows, k, dtype=torch.long, device=logits.device)
     _finish[(rows,)](

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from rdk.kernels import reference
-from rdk.kernels.finish import finish
+from rdk.kernels.bars import bars
+from rdk.kernels.finish import argmax, finish
 from rdk.kernels.match import grow, match, matching
 from rdk.kernels.mix import mix
 from rdk.kernels.operands import Operands
@@ -17,6 +18,7 @@ from rdk.kernels.weights import product
 __all__ = ["Step", "grow", "match", "matching", "mix", "product", "round_block"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
+ALL_UP_TO = 8  # rows. For so few, finding the bars takes longer than rescoring every pick.
 
 
 class Step(reference.Step):
@@ -28,7 +30,7 @@ class Step(reference.Step):
     def tensors(self) -> list[Tensor]:
         return self.operands.tensors()
 
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         op = self.operands
         op.check(hidden)
         hidden = hidden.to(op.weight.dtype).contiguous()
@@ -38,9 +40,15 @@ class Step(reference.Step):
             for start in range(0, len(hidden), _ROWS):
                 part = [tensor[start : start + _ROWS] for tensor in (hidden, logits, ids)]
                 z, lifted = project(op, *part)
-                rescore(op, scan(op, z), lifted, *part)
+                winners, skips = scan(op, z), top_only and len(hidden) > ALL_UP_TO
+                bar = bars(op, winners, *part[:2]) if skips else None
+                rescore(op, winners, bar, lifted, *part)
         return logits, ids
 
     def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
         with torch.cuda.device_of(logits):
             return finish(logits, ids, k)
+
+    def argmax(self, logits: Tensor, ids: Tensor) -> Tensor:
+        with torch.cuda.device_of(logits):
+            return argmax(logits, ids)

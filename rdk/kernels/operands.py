@@ -1,7 +1,7 @@
 """A fitted sketch, and the order in which the kernels read it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -13,9 +13,12 @@ from rdk.quantised import Weight
 PICKS = 4  # candidates from each slice
 MAX_CANDIDATES = 256
 MAX_TILE = 256  # tokens; the scan's tiles divide this
+_BLOCK = 32  # bytes of a row's codes that the scan takes at a time
 # The most that `finish` gives. At 1, a tree's node would tie with its parent, and could outlive it.
 SURE = 1 - 2.0**-20
 EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it can carry a tag
+# Of `reference.bars`, in units of the sketch's error. They were chosen on the tuning prompts.
+SOFTNESS, HOT_LEAD, DEPTH = 1.25, 2.5, 8.5
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,11 @@ class Sketch:
     codes: Tensor  # int8 [V, r / 4], see `pack`
     scale: Tensor  # bfloat16 [V]
     bias: Tensor  # bfloat16 [V]
-    # float32 []. With 0, as in format 1, a state is taken as it comes.
-    length: Tensor = field(default_factory=lambda: torch.zeros(()))
+    length: Tensor  # float32 []. With 0, a state is taken as it comes.
+    # The constant by which an estimate lies below the logit is centre @ h + level.
+    centre: Tensor  # float32 [d]
+    level: Tensor  # float32 []
+    error: Tensor  # float32 []: an estimate's usual error. With 0, no candidate is ever skipped.
 
 
 def pack(levels: Tensor) -> Tensor:
@@ -62,14 +68,16 @@ class Operands:
 
     At [s, j, lane] is row lane * groups + j * slices + s. Neighbouring rows, which are often
     likely together, thus never compete within a group or a slice.
+
+    The sketch's codes are [tile, block, row in tile, byte], so that each load of the scan is one
+    run of memory. Its projection is [z's rows, in the order of `levels`; bridge; hot rows].
     """
 
     weight: Weight  # [V, d], the engine's own
     restored: Restored | None
     tokens: Tensor  # int64: of each row
-    sketch: Sketch  # the bridge follows its projection, so that one matmul applies both
-    hot: Tensor  # int64 [H], rows of `weight`
-    hot_rows: Tensor | None  # those rows unpacked, if it is quantised
+    sketch: Sketch
+    hot: Tensor  # int64 [H], tokens
     slices: int
     groups: int
     lanes: int
@@ -86,17 +94,21 @@ class Operands:
     @property
     def lifted(self) -> int:
         """The rows of the bridge, with their padding."""
-        return len(self.sketch.projection) - self.rank
+        return len(self.sketch.projection) - self.rank - len(self.hot)
 
     @property
     def weights(self) -> list[Weight]:
         return [self.weight, *([self.restored.weight] if self.restored else [])]
 
+    def levels(self) -> Tensor:
+        """int8 [rows, r]."""
+        blocks = self.sketch.codes.transpose(1, 2).flatten(0, 2)
+        return unpack(blocks).view(-1, self.rank)
+
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
         offset = [self.restored.offset] if self.restored else []
-        hot_rows = [] if self.hot_rows is None else [self.hot_rows]
-        return [*vars(self.sketch).values(), self.hot, *offset, *hot_rows]
+        return [*vars(self.sketch).values(), self.hot, *offset]
 
     def check(self, hidden: Tensor) -> None:
         """The kernels compute addresses from these, and would read anything without a word."""
@@ -119,11 +131,14 @@ def arrange(
     """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`."""
     size, device = len(sketch.codes), weight.device
     tokens = torch.arange(size, device=device) if tokens is None else tokens.to(device)
-    projection = sketch.projection.to(device, weight.dtype, copy=True)
+    rank, hot = len(sketch.offset), hot.to(device)
+    block = math.gcd(rank // 4, _BLOCK)
+    columns = torch.arange(rank, device=device).view(4, -1, block).transpose(0, 1).flatten()
+    projection = [sketch.projection.to(device, weight.dtype)[columns], weight[hot]]
     bias = sketch.bias.to(device, copy=True)
     if restored is not None:
-        bridge = F.pad(restored.bridge.to(projection), (0, 0, 0, -len(restored.bridge) % RANK_STEP))
-        projection = torch.cat([projection, bridge])
+        bridge = restored.bridge.to(device, weight.dtype)
+        projection.insert(1, F.pad(bridge, (0, 0, 0, -len(bridge) % RANK_STEP)))
         bias[len(weight) :] += restored.offset
     # With a thousand groups or more, two likely tokens seldom share one.
     lanes = min(32, 1 << max(size // 1024, 1).bit_length() - 1)
@@ -131,18 +146,17 @@ def arrange(
     groups = math.ceil(size / lanes / step) * step
     slices = candidates // PICKS
     ids = torch.arange(lanes * groups, device=device).view(lanes, -1, slices).permute(2, 1, 0)
-    hot = hot.to(device, copy=True)
     excluded = (ids >= size) | torch.isin(ids, hot)
     rows = ids.flatten().clamp(max=size - 1)
+    codes = sketch.codes.to(device)[rows].view(-1, MAX_TILE, rank // 4 // block, block)
+    as_fitted = ("gain", "length", "centre", "level", "error")
     ordered = Sketch(
-        projection=projection.contiguous(),
-        gain=sketch.gain.to(device, copy=True),
-        offset=sketch.offset.to(device, copy=True),
-        codes=sketch.codes.to(device)[rows],
+        projection=torch.cat(projection),
+        offset=sketch.offset.to(device)[columns],
+        codes=codes.transpose(1, 2).contiguous(),
         scale=sketch.scale.to(device)[rows],
         bias=bias[rows].masked_fill(excluded.flatten(), EXCLUDED),
-        length=sketch.length.to(device, copy=True),
+        **{name: getattr(sketch, name).to(device, copy=True) for name in as_fitted},
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
-    hot_rows = None if isinstance(weight, Tensor) else weight[hot]
-    return Operands(weight, restored, tokens, ordered, hot, hot_rows, slices, groups, lanes, reach)
+    return Operands(weight, restored, tokens, ordered, tokens[hot], slices, groups, lanes, reach)

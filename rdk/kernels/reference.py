@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
-from rdk.kernels.operands import EXCLUDED, PICKS, SURE, Operands, unpack
+from rdk.kernels.levels import fastest
+from rdk.kernels.operands import DEPTH, EXCLUDED, HOT_LEAD, PICKS, SOFTNESS, SURE, Operands
 from rdk.linear import linear
 from rdk.quantised import Quantised, Weight
 
@@ -15,50 +16,51 @@ from rdk.quantised import Quantised, Weight
 class Step:
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
-        # Without VNNI, torch's int8 matmul is a plain loop. float32 holds the same sums exactly.
-        vnni = torch.cpu.get_capabilities().get("avx512_vnni", False)
-        self._integer = operands.hot.is_cpu and vnni
-        kind = torch.int8 if self._integer else torch.float32
-        self._levels = unpack(operands.sketch.codes).to(kind)
-        self._first = torch.cat([operands.sketch.projection, operands.weight[operands.hot]]).float()
+        self._levels = fastest(operands.levels(), operands.sketch.scale)
+        self._projection, self._bias = (
+            operands.sketch.projection.float(),
+            operands.sketch.bias.float(),
+        )
 
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
-        return [*self.operands.tensors(), self._levels, self._first]
+        own = [self._levels.values, self._levels.scale, self._projection, self._bias]
+        return self.operands.tensors() + own
 
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         """[M, d] to exact float32 logits and their tokens, [M, width]: hot first, then candidates.
 
-        A slice with too few tokens to pick from leaves logits of -inf.
+        A slice with too few tokens to pick from leaves logits of -inf. So does a candidate that is
+        skipped, which only `top_only` allows.
         """
         rows = 64 if hidden.is_cpu else 256  # bounds the [rows, V] scores and the gathered rows
-        logits, ids = zip(*map(self._score, hidden.split(rows)), strict=True)
+        logits, ids = zip(*(self._score(x, top_only) for x in hidden.split(rows)), strict=True)
         return torch.cat(logits), torch.cat(ids)
+
+    def argmax(self, logits: Tensor, ids: Tensor) -> Tensor:
+        """The top token of what `score` gave."""
+        return ids.gather(1, logits.argmax(1, keepdim=True))[:, 0]
 
     def finish(self, logits: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The top k of the softmax over what `score` gave."""
         columns = logits.topk(k).indices
         return logits.softmax(-1).gather(1, columns).clamp(max=SURE), ids.gather(1, columns)
 
-    def _score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        op, sketch, rows = self.operands, self.operands.sketch, len(hidden)
-        hidden = hidden.float()
+    def _score(self, hidden: Tensor, top_only: bool) -> tuple[Tensor, Tensor]:
+        op, sketch, hidden = self.operands, self.operands.sketch, hidden.float()
         sizes = [op.rank, op.lifted, len(op.hot)]
-        z, lifted, hot_logits = linear(hidden, self._first).split(sizes, 1)
-        size = hidden.square().sum(1, keepdim=True).clamp(min=1e-30).sqrt()
-        gain = sketch.gain * (sketch.length / size).where(sketch.length > 0, 1)
-        z = (z * gain - sketch.offset + 0.5).floor().nan_to_num().clamp(-127, 127)
+        z, lifted, hot_logits = linear(hidden, self._projection).split(sizes, 1)
+        z = z * (sketch.gain * _scale_to(sketch.length, hidden)) - sketch.offset
+        z, hot_logits = (z + 0.5).floor().nan_to_num().clamp(-127, 127), finite(hot_logits)
 
-        matmul = torch._int_mm if self._integer else torch.mm
-        query = z.T.to(self._levels.dtype).contiguous()  # the matmul is fastest this way round
-        scale, bias = sketch.scale.float()[:, None], sketch.bias.float()[:, None]
-        estimates = torch.addcmul(bias, matmul(self._levels, query), scale)
-        estimates = estimates.view(op.slices, op.groups // op.slices, op.lanes, rows)
-
-        best, group = estimates.amax(2).permute(2, 0, 1).topk(PICKS)
-        lane = estimates.permute(3, 0, 1, 2).take_along_dim(group[..., None], 2).argmax(3)
+        estimates = self._levels.times(z) + self._bias
+        estimates = estimates.unflatten(1, (op.slices, op.groups // op.slices, op.lanes))
+        winners = estimates.amax(3)
+        best, group = winners.topk(PICKS)
+        lane = estimates.gather(2, group[..., None].expand(-1, -1, -1, op.lanes)).argmax(3)
         slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
-        live = (best > EXCLUDED / 2).flatten(1)
+        bar = bars(op, winners.flatten(1), hidden, hot_logits)[:, None] if top_only else None
+        live = best.flatten(1) > (EXCLUDED / 2 if bar is None else bar)
         ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live
         is_own, tokens = ids < len(op.weight), op.tokens[ids]
         cold_logits = _products(hidden, op.weight, ids * is_own)
@@ -69,8 +71,30 @@ class Step:
             )
             cold_logits = cold_logits.where(is_own, theirs + lifted[:, dim, None] + restored.offset)
 
-        logits = [finite(hot_logits), finite(cold_logits).where(live, -torch.inf)]
-        return torch.cat(logits, 1), torch.cat([op.tokens[op.hot].expand(rows, -1), tokens], 1)
+        logits = torch.cat([hot_logits, finite(cold_logits).where(live, -torch.inf)], 1)
+        return logits, torch.cat([op.hot.expand(len(hidden), -1), tokens], 1)
+
+
+def bars(op: Operands, winners: Tensor, hidden: Tensor, logits: Tensor) -> Tensor:
+    """For each state, the estimate that a winner must beat to have a real chance of being the top.
+
+    It lies some errors below a soft maximum of the winners and the best hot logit. Many rivals
+    raise it, as one of them is then likely to be better than its estimate.
+    """
+    sketch, hidden = op.sketch, hidden.float()
+    hot = logits[:, : len(op.hot)].amax(1, keepdim=True) - hidden @ sketch.centre[:, None]
+    hot = hot * _scale_to(sketch.length, hidden) + (HOT_LEAD * sketch.error - sketch.level)
+    heat = (SOFTNESS * sketch.error).clamp(min=1e-6)
+    rivals = torch.cat([winners, hot], 1)
+    top = rivals.amax(1, keepdim=True)
+    mass = ((rivals - top) / heat).clamp(min=-80).exp().sum(1)  # exp is slow where it underflows
+    bar = top[:, 0] + heat * mass.log() - DEPTH * sketch.error
+    return bar.where((sketch.error > 0) & (bar > EXCLUDED / 2), EXCLUDED / 2)
+
+
+def _scale_to(length: Tensor, hidden: Tensor) -> Tensor:
+    """[M, 1]: the factors that give the states this length."""
+    return (length / hidden.norm(dim=1, keepdim=True).clamp(min=1e-15)).where(length > 0, 1)
 
 
 def _products(states: Tensor, weight: Weight, rows: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from rdk.kernels.common import (
     EXCLUDED,
-    TAKEN,
     await_inputs,
     finite,
     launch_options,
@@ -18,27 +17,27 @@ from rdk.kernels.weights import described, load_rows
 
 
 @triton.jit
-def _products(
+def _logit(
     state: tl.tensor,
     weight: tl.tuple,
-    rows: tl.tensor,
-    wanted: tl.tensor,
-    total: tl.tensor,
+    row: tl.tensor,
     LAYOUT: tl.constexpr,
     BLOCK_K: tl.constexpr,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
     D: tl.constexpr = LAYOUT[1]
+    rows, total = tl.full((1,), 0, tl.int64) + row, tl.zeros((1, BLOCK_K), tl.float32)
     for start in tl.static_range(0, D, BLOCK_K):
         k = start + tl.arange(0, BLOCK_K)[None, :]
-        values = load_rows(weight, rows, wanted, start, LAYOUT, BLOCK_K, DTYPE)
+        values = load_rows(weight, rows, tl.full((1,), 1, tl.int1), start, LAYOUT, BLOCK_K, DTYPE)
         total += values.to(tl.float32) * tl.load(state + k, k < D, 0.0).to(tl.float32)
-    return total
+    return tl.sum(tl.sum(total, 1), 0)
 
 
 @triton.jit
 def _rescore(
     winners: tl.tensor,
+    bars: tl.tensor | None,
     hidden: tl.tensor,
     weight: tl.tuple,
     tokens: tl.tensor,
@@ -57,57 +56,67 @@ def _rescore(
     GROUPS: tl.constexpr,
     LANES: tl.constexpr,
     PICKS: tl.constexpr,
+    EACH: tl.constexpr,
     BLOCK_G: tl.constexpr,
     BLOCK_K: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     # Rows of one tree pick many of the same tokens: side by side, they find them in L2.
-    row, slice_ = tl.program_id(0), tl.program_id(1)
+    row, slice_, first = tl.program_id(0), tl.program_id(1), tl.program_id(2) * EACH
     per_slice: tl.constexpr = GROUPS // SLICES
-    groups, pick = tl.arange(0, BLOCK_G), tl.arange(0, PICKS)
+    dtype: tl.constexpr = hidden.dtype.element_ty
+    groups, picks = tl.arange(0, BLOCK_G), first + tl.arange(0, EACH)
+    found, found_ids = tl.full((EACH,), -float("inf"), tl.float32), tl.zeros((EACH,), tl.int64)
+    found_ids += tl.load(tokens)
     await_inputs(OVERLAP)
 
-    keys = tl.load(winners + row * GROUPS + slice_ * per_slice + groups, groups < per_slice, TAKEN)
-    floor = sort_key(tl.full((), EXCLUDED / 2, tl.float32))
-    picked = tl.full((PICKS,), -1, tl.int32)
-    for i in tl.static_range(PICKS):
+    own = winners + row * GROUPS + slice_ * per_slice
+    keys = sort_key(tl.load(own + groups, groups < per_slice, EXCLUDED))
+    bar = sort_key(tl.full((), EXCLUDED / 2, tl.float32) if bars is None else tl.load(bars + row))
+    best, group, keys = take_best(keys, groups)
+    for _ in range(first):
         best, group, keys = take_best(keys, groups)
-        found = (best & (LANES - 1)) * GROUPS + group * SLICES + slice_
-        picked = tl.where((pick == i) & (best > floor), found, picked)
-    live = picked >= 0
-    picked = tl.maximum(picked, 0).to(tl.int64)
-    token, is_own = tl.load(tokens + picked), picked < OWN
+    pick = first
+    while (pick < first + EACH) & (best > bar):
+        picked = (sort_key(best) & (LANES - 1)) * GROUPS + group * SLICES + slice_
+        token = tl.load(tokens + picked)
+        if LIFTED and picked >= OWN:
+            state = lifted + row * LIFTED
+            logit = _logit(state, target, token - TARGET_START, TARGET, BLOCK_K, dtype)
+            logit += tl.load(state + TARGET[1]) + tl.load(offset)
+        else:
+            logit = _logit(hidden + row * LAYOUT[1], weight, picked, LAYOUT, BLOCK_K, dtype)
+        found = tl.where(picks == pick, finite(logit), found)
+        found_ids = tl.where(picks == pick, token, found_ids)
+        best, group, keys = take_best(keys, groups)
+        pick += 1
 
-    total = tl.zeros((PICKS, BLOCK_K), tl.float32)
-    dtype: tl.constexpr = hidden.dtype.element_ty
-    total = _products(
-        hidden + row * LAYOUT[1], weight, picked, is_own, total, LAYOUT, BLOCK_K, dtype
-    )
-    constant = tl.zeros((PICKS,), tl.float32)
-    if LIFTED:
-        state, theirs = lifted + row * LIFTED, token - TARGET_START
-        total = _products(state, target, theirs, ~is_own, total, TARGET, BLOCK_K, dtype)
-        constant = tl.where(is_own, 0.0, tl.load(state + TARGET[1]) + tl.load(offset))
-
-    cell = (row + 1) * WIDTH - (SLICES - slice_) * PICKS + pick
-    tl.store(logits + cell, tl.where(live, finite(tl.sum(total, 1) + constant), -float("inf")))
-    tl.store(ids + cell, token)
+    cells = (row + 1) * WIDTH - (SLICES - slice_) * PICKS + picks
+    tl.store(logits + cells, found)
+    tl.store(ids + cells, found_ids)
 
 
 def tiles(rows: int) -> dict[str, int]:
-    return dict(BLOCK_K=2048, num_warps=8 if rows <= 8 else 2)
+    """`EACH` is how many of a slice's picks one program takes, in turn."""
+    return dict(EACH=1 if rows <= 8 else PICKS, BLOCK_K=1024, num_warps=4)
 
 
 def rescore(
-    op: Operands, winners: Tensor, lifted: Tensor, hidden: Tensor, logits: Tensor, ids: Tensor
+    op: Operands,
+    winners: Tensor,
+    bars: Tensor | None,
+    lifted: Tensor,
+    hidden: Tensor,
+    logits: Tensor,
+    ids: Tensor,
 ) -> None:
     """Fill the candidates' columns of `logits` and `ids`."""
     restored = op.restored or Restored(op.weight, 0, lifted, op.sketch.gain)  # else never read
     tile = tiles(len(hidden))
     own, layout = described(op.weight, tile["BLOCK_K"])
     theirs, their_layout = described(restored.weight, tile["BLOCK_K"])
-    _rescore[len(hidden), op.slices](
-        *(winners, hidden, own, op.tokens, lifted, theirs, restored.offset, logits, ids),
+    _rescore[len(hidden), op.slices, PICKS // tile["EACH"]](
+        *(winners, bars, hidden, own, op.tokens, lifted, theirs, restored.offset, logits, ids),
         OWN=len(op.weight),
         LAYOUT=layout,
         LIFTED=op.lifted,

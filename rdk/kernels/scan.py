@@ -5,12 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rdk.kernels.common import await_inputs, is_nvidia, launch_options, sort_key
-from rdk.kernels.operands import Operands
+from rdk.kernels.common import await_inputs, is_nvidia, launch_options
+from rdk.kernels.operands import MAX_TILE, Operands
 
 
 @triton.jit
-def _levels(codes: tl.tensor, FIELD: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+def _field(codes: tl.tensor, FIELD: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
     """32 times one field's levels: its two bits moved to the top of the byte, then a one."""
     if PTX:  # the same on four bytes at once, which the compiler does not find
         return tl.inline_asm_elementwise(
@@ -25,18 +25,12 @@ def _levels(codes: tl.tensor, FIELD: tl.constexpr, PTX: tl.constexpr) -> tl.tens
 
 
 @triton.jit
-def _add_block(
-    sums: tl.tensor,
-    packed: tl.tensor,
-    query: tl.tensor,
-    wanted: tl.tensor,
-    BYTES: tl.constexpr,
-    PTX: tl.constexpr,
-) -> tl.tensor:
-    for field in tl.static_range(4):
-        part = tl.load(query + field * BYTES, wanted, 0)
-        sums = tl.dot(_levels(packed, field, PTX), part, sums, out_dtype=tl.int32)
-    return sums
+def _levels(codes: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
+    """[N, B] bytes to [N, 4 B], field after field. No value leaves its register."""
+    even = tl.join(_field(codes, 0, PTX), _field(codes, 2, PTX))
+    odd = tl.join(_field(codes, 1, PTX), _field(codes, 3, PTX))
+    fields = tl.permute(tl.join(even, odd), 0, 2, 3, 1)
+    return tl.reshape(fields, (codes.shape[0], 4 * codes.shape[1]))
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -47,64 +41,62 @@ def _scan(
     z: tl.tensor,
     winners: tl.tensor,
     rows: tl.tensor,
+    TILE: tl.constexpr,
+    BLOCKS: tl.constexpr,
     BYTES: tl.constexpr,
     GROUPS: tl.constexpr,
     LANES: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    EARLY: tl.constexpr,
     PTX: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     # Programs that share a tile of codes run side by side, so that it is fetched once.
     m = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
-    tile = tl.program_id(1)
-    n = tile * BLOCK_N + tl.arange(0, BLOCK_N)
-    k = tl.arange(0, BLOCK_K)
-    token_scale = tl.load(scale + n).to(tl.float32) / 32
-    token_bias = tl.load(bias + n).to(tl.float32)
-    own = codes + n[:, None] * BYTES + k
-    query = z + m * (4 * BYTES) + k[:, None]
+    group = tl.program_id(1) * (BLOCK_N // LANES) + tl.arange(0, BLOCK_N // LANES)
+    # A warp holds runs of 16 rows, in both halves of the tile. With half of a group in each of
+    # two such runs, the winner is found within the warp.
+    HALVES: tl.constexpr = min(LANES, 2)
+    lane = tl.reshape(tl.arange(0, LANES), (HALVES, 1, LANES // HALVES))
+    n = tl.reshape(group[None, :, None] * LANES + lane, (BLOCK_N,))
+    own = codes + (n // TILE * BLOCKS * TILE + n % TILE)[:, None] * BYTES + tl.arange(0, BYTES)
+    query = z + tl.minimum(m, rows - 1) * (4 * BLOCKS * BYTES) + tl.arange(0, 4 * BYTES)[:, None]
     sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
-    if EARLY:  # these codes stream in while `project` still runs
-        packed = tl.load(own, (k < BYTES)[None, :], 0)
     await_inputs(OVERLAP)
 
-    if EARLY:
-        sums = _add_block(sums, packed, query, (k < BYTES)[:, None] & (m < rows), BYTES, PTX)
-    for start in range(EARLY * BLOCK_K, BYTES, BLOCK_K):
-        inside = k < BYTES - start
-        block = tl.load(own + start, inside[None, :], 0)
-        sums = _add_block(sums, block, query + start, inside[:, None] & (m < rows), BYTES, PTX)
+    for block in range(BLOCKS):
+        levels = _levels(tl.load(own + block * TILE * BYTES), PTX)
+        sums = tl.dot(levels, tl.load(query + block * 4 * BYTES), sums, out_dtype=tl.int32)
+    token_scale = tl.load(scale + n).to(tl.float32) / 32
+    token_bias = tl.load(bias + n).to(tl.float32)
     estimates = sums.to(tl.float32) * token_scale[:, None] + token_bias[:, None]
 
-    # The lane rides in the key's lowest bits, so one maximum gives both winner and score.
-    keys = (sort_key(estimates) & -LANES) | (n % LANES)[:, None]
-    best = tl.max(tl.reshape(keys, (BLOCK_N // LANES, LANES, BLOCK_M)), 1)
-    group = tile * (BLOCK_N // LANES) + tl.arange(0, BLOCK_N // LANES)
+    # The lane rides in the estimate's lowest bits, so one maximum gives both winner and score.
+    tagged = (estimates.to(tl.int32, bitcast=True) & -LANES) | (n % LANES)[:, None]
+    tagged = tagged.to(tl.float32, bitcast=True)
+    halves = tl.reshape(tagged, (HALVES, BLOCK_N // LANES, LANES // HALVES, BLOCK_M))
+    best = tl.max(tl.max(halves, 0), 1)
     tl.store(winners + m * GROUPS + group[:, None], best, (m < rows)[None, :])
 
 
-def tiles(rows: int, row_bytes: int) -> dict[str, int]:
-    if rows > 8:
-        block_m = min(triton.next_power_of_2(rows), 64)
-        return dict(BLOCK_M=block_m, BLOCK_N=128, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=2)
-    if row_bytes <= 128:  # a whole tile fits in registers, so it need not wait for z
-        return dict(BLOCK_M=8, BLOCK_N=256, BLOCK_K=128, EARLY=1, num_warps=4, num_stages=1)
-    stages = 3 if row_bytes <= 320 else 4
-    return dict(BLOCK_M=8, BLOCK_N=64, BLOCK_K=64, EARLY=0, num_warps=4, num_stages=stages)
+def tiles(rows: int) -> dict[str, int]:
+    if rows > 64:
+        return dict(BLOCK_M=128, BLOCK_N=128, num_warps=4, num_stages=3)
+    if rows > 32:
+        return dict(BLOCK_M=64, BLOCK_N=256, num_warps=8, num_stages=4)
+    block_m = max(triton.next_power_of_2(rows), 8)
+    return dict(BLOCK_M=block_m, BLOCK_N=256, num_warps=4, num_stages=3)
 
 
 def scan(op: Operands, z: Tensor) -> Tensor:
-    """int32 [M, groups]: each group's best estimate as a sort key, tagged with its lane."""
-    sketch, rows = op.sketch, len(z)
-    winners = torch.empty(rows, op.groups, dtype=torch.int32, device=z.device)
-    tile = tiles(rows, sketch.codes.shape[1])
-    grid = triton.cdiv(rows, tile["BLOCK_M"]), len(sketch.codes) // tile["BLOCK_N"]
-    _scan[grid](
+    """float32 [M, groups]: each group's best estimate, tagged with its lane."""
+    sketch, rows, tile = op.sketch, len(z), tiles(len(z))
+    winners = torch.empty(rows, op.groups, dtype=torch.float32, device=z.device)
+    _scan[triton.cdiv(rows, tile["BLOCK_M"]), len(sketch.scale) // tile["BLOCK_N"]](
         *(sketch.codes, sketch.scale, sketch.bias, z, winners, rows),
-        BYTES=sketch.codes.shape[1],
+        TILE=MAX_TILE,
+        BLOCKS=sketch.codes.shape[1],
+        BYTES=sketch.codes.shape[3],
         GROUPS=op.groups,
         LANES=op.lanes,
         PTX=is_nvidia(z.device),

@@ -75,7 +75,7 @@ class Audit:
     def agrees(self) -> Tensor:
         """bool, for each of `states`. A tie for the exact head's top counts."""
         layer = self._layer()
-        drafted, logits = self._head.topk(self.states, 1)[1], layer.logits(self.states)
+        drafted, logits = self._head.argmax(self.states)[:, None], layer.logits(self.states)
         theirs = logits.where(self._tokens == drafted, -torch.inf)
         both = torch.cat([logits.amax(1, keepdim=True), theirs.amax(1, keepdim=True)])
         best, got = (layer.shard.gather(both) if layer.shard else both).amax(1).chunk(2)

@@ -117,7 +117,9 @@ def _measure(head: SketchHead, step: Step, held_out: Tensor, labelled: Tensor) -
 
     def check(states: Tensor) -> tuple[Tensor, ...]:
         best, row = head.output.logits(states).max(1, keepdim=True)
-        found = [(own.score(states)[1] == tokens[row]).any(1) for own in (head.step, step)]
+        found = [
+            (own.score(states, top_only=True)[1] == tokens[row]).any(1) for own in (head.step, step)
+        ]
         return best[:, 0], torch.stack(found, 1)
 
     def score(states: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,6 @@
 """A sketch as a bundle holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import torch
@@ -35,17 +35,26 @@ class StoredSketch:
 
     @staticmethod
     def load(path: Path) -> "StoredSketch":
-        _check(
-            tensors := {"length": torch.zeros(())} | load_tensors(path), path
-        )  # format 1 has none
-        parts = {name: tensors[name] for name in ("projection", "offset", "codes", "scale", "bias")}
-        sketch = Sketch(gain=tensors["gain"].float(), length=tensors["length"], **parts)
+        tensors = load_tensors(path)
+        tensors = _for_older_files(tensors) | tensors
+        _check(tensors, path)
+        parts = {field.name: tensors[field.name] for field in fields(Sketch)}
+        sketch = Sketch(**parts | {"gain": tensors["gain"].float()})
         return StoredSketch(
             FittedSketch(sketch, tensors["hot"], int(tensors["candidates"])),
             Fingerprint(tensors["probes"], tensors["marks"]),
             tensors.get("token_ids"),
             tensors.get("bridge"),
         )
+
+
+def _for_older_files(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """With these, a sketch takes states as they come, and skips no candidate."""
+    if "error" in tensors:
+        return {}
+    dim = torch.atleast_1d(tensors.get("projection", torch.empty(0))).shape[-1]
+    scalars = {name: torch.zeros(()) for name in ("length", "level", "error")}
+    return scalars | {"centre": torch.zeros(dim)}
 
 
 def _check(tensors: dict[str, Tensor], path: Path) -> None:
@@ -62,7 +71,8 @@ def _check(tensors: dict[str, Tensor], path: Path) -> None:
     layout |= {
         "projection": (torch.bfloat16, (rank, own_dim)),
         "gain": (torch.float64, ()),
-        "length": (torch.float32, ()),
+        **dict.fromkeys(("length", "level", "error"), (torch.float32, ())),
+        "centre": (torch.float32, (own_dim,)),
         "offset": (torch.float32, (rank,)),
         "codes": (torch.int8, (size, rank // 4)),
         "scale": (torch.bfloat16, (size,)),

@@ -131,4 +131,4 @@ class DraftStep:
 
 
 def _best(head: Head, states: Tensor) -> Tensor:
-    return head.topk(states, 1)[1][:, 0]
+    return head.argmax(states)

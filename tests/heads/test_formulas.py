@@ -64,9 +64,9 @@ def test_the_sketch_by_hand():
         1, torch.tensor([0]), torch.tensor([[1.0, 3, 3, -1, 1, -3, -1]]).T
     )
     scale, bias = torch.tensor([[1.0, 3, 1, 1, 2, 1, 1], [0, 0, 0, 0, 0, 0, 5]]).bfloat16()
-    sketch = Sketch(
-        torch.eye(64, 1).bfloat16(), torch.tensor(1.0), torch.zeros(64), pack(levels), scale, bias
-    )
+    projection, zero = torch.eye(64, 1).bfloat16(), torch.zeros(())
+    fitted = dict(length=zero, centre=torch.zeros(1), level=zero, error=zero)
+    sketch = Sketch(projection, zero + 1, torch.zeros(64), pack(levels), scale, bias, **fitted)
     head = SketchHead(
         OutputLayer.of(torch.arange(1.0, 8)[:, None].log()),
         FittedSketch(sketch, torch.tensor([0]), 4),

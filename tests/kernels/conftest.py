@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -17,3 +18,10 @@ def interpreter_multiplies_bfloat16(monkeypatch):
     monkeypatch.setattr(
         InterpreterBuilder, "create_dot", lambda self, a, b, *c: dot(self, widen(a), widen(b), *c)
     )
+
+
+@pytest.fixture(autouse=True)
+def cpu_multiplies_into_float32(monkeypatch):
+    """Only on a GPU does `torch.mm` take an `out_dtype`."""
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(torch, "mm", lambda a, b, out_dtype: a.to(out_dtype) @ b.to(out_dtype))

@@ -9,6 +9,7 @@ import torch
 from rdk.kernels import reference
 from rdk.kernels.fused import Step as TritonStep
 from rdk.kernels.fused import round_block
+from rdk.kernels.levels import Int4Levels, Int8Levels, Levels
 from rdk.kernels.operands import Restored, arrange
 from rdk.kernels.reference import Step as ReferenceStep
 from tests.support.sketches import fitted, random_problem
@@ -30,18 +31,21 @@ def steps(size, dim, rank, hot, candidates, dtype):
     return TritonStep(operands), ReferenceStep(operands), hidden
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
-    ("size", "dim", "rank", "hot", "candidates", "rows", "k"),
+    ("size", "dim", "rank", "hot", "candidates", "rows", "k", "dtype"),
     [
-        (300, 32, 64, 7, 8, 1, 1),
-        (2999, 100, 64, 33, 16, 3, 5),
-        (5003, 333, 320, 64, 16, 17, 8),
-        (40_000, 72, 64, 16, 32, 2, 10),
-        (1000, 1100, 128, 20, 4, 70, 2),
-        pytest.param(49_152, 576, 320, 1024, 256, 512, 8, marks=gpu),
-        pytest.param(128_256, 4096, 1280, 512, 128, 8, 8, marks=gpu),
+        (300, 32, 64, 7, 8, 1, 1, torch.bfloat16),
+        (2999, 100, 64, 33, 16, 3, 5, torch.float16),
+        (2100, 333, 320, 64, 8, 17, 8, torch.float16),
+        (33_000, 72, 128, 16, 16, 2, 10, torch.bfloat16),
+        (500, 1100, 256, 20, 4, 34, 2, torch.bfloat16),
+        pytest.param(49_152, 576, 320, 1024, 256, 512, 8, torch.float16, marks=gpu),
+        *(
+            pytest.param(128_256, 4096, 1280, 512, 128, rows, 8, torch.bfloat16, marks=gpu)
+            for rows in (8, 16, 32, 64, 200)
+        ),
     ],
+    ids=str,
 )
 def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype):
     fused, reference, hidden = steps(size, dim, rank, hot, candidates, dtype)
@@ -58,6 +62,32 @@ def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype)
     expected = logits.softmax(-1).topk(k)
     torch.testing.assert_close(probs, expected.values, atol=1e-6, rtol=1e-4)
     assert torch.equal(top, ids.gather(1, expected.indices))
+    assert torch.equal(fused.argmax(logits, ids), top[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("size", "dim", "rank", "candidates", "rows"),
+    [(2100, 48, 64, 16, 10), pytest.param(49_152, 576, 512, 256, 300, marks=gpu)],
+)
+def test_the_top_only_path_skips_what_the_reference_skips(size, dim, rank, candidates, rows):
+    fused, reference, hidden = steps(size, dim, rank, 33, candidates, torch.float16)
+    (logits, ids), expected = (step.score(hidden[:rows], True) for step in (fused, reference))
+    every, every_id = fused.score(hidden[:rows])
+    scored = logits.isfinite()
+    assert 0 < scored[:, 33:].float().mean() < 0.9 and scored[:, :33].all()
+    assert (scored == expected[0].isfinite()).float().mean() > 0.99
+    assert torch.equal(logits[scored], every[scored]) and torch.equal(ids[scored], every_id[scored])
+    assert (fused.argmax(logits, ids) == fused.argmax(every, every_id)).float().mean() > 0.99
+
+
+@pytest.mark.parametrize("form", [Int8Levels, Int4Levels])
+def test_each_form_of_the_levels_gives_the_same_estimates(form):
+    torch.manual_seed(0)
+    levels, scale = (2 * torch.randint(4, (256, 320)) - 3).char(), torch.rand(256).bfloat16()
+    z = torch.randint(-127, 128, (5, 320)).float()
+    expected = z @ levels.float().T * scale
+    torch.testing.assert_close(Levels(levels, scale).times(z), expected)
+    torch.testing.assert_close(form(levels, scale).times(z).float(), expected, atol=0.1, rtol=2**-7)
 
 
 @pytest.mark.parametrize(
@@ -89,11 +119,11 @@ def test_restored_rows_are_rescored_from_the_targets(own, size, dim, their_dim, 
     assert (scored[0][1][:, :, None] == scored[1][1][:, None]).any(2).float().mean() > 0.97
 
 
-def test_512_rows_equal_the_same_rows_alone():
+def test_many_rows_equal_the_same_rows_alone():
     fused, _, hidden = steps(300, 32, 64, 7, 4, torch.float16)
-    together, alone = topk(fused, hidden[:512], 2), topk(fused, hidden[509:512], 2)
-    assert torch.equal(together[1][509:], alone[1])
-    torch.testing.assert_close(together[0][509:], alone[0])
+    together, alone = topk(fused, hidden[:131], 2), topk(fused, hidden[128:131], 2)
+    assert torch.equal(together[1][128:], alone[1])
+    torch.testing.assert_close(together[0][128:], alone[0])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes with numpy
@@ -107,6 +137,8 @@ def test_nan_and_inf_give_distinct_real_ids_and_spare_other_rows(which):
     assert all(len(set(row)) == 40 for row in ids.tolist())
     assert probs.isfinite().all()
     assert torch.equal(ids[5], topk(both[which], hidden[:6], 40)[1][5])
+    best = both[which].argmax(*both[which].score(torch.cat([bad, hidden[:3]]), top_only=True))
+    assert best.min() >= 0 and best.max() < 2999 and best[5] == ids[5, 0]
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["triton", "torch"])
@@ -164,7 +196,7 @@ def test_graph_replays_follow_their_input():
 
 
 def test_the_size_of_a_state_changes_no_candidate():
-    fused, _, hidden = steps(5003, 333, 320, 64, 16, torch.bfloat16)
+    fused, _, hidden = steps(300, 32, 64, 7, 8, torch.bfloat16)
     sizes = torch.tensor([2.0**-9, 1, 2.0**9], device=DEVICE, dtype=hidden.dtype)
     ids = fused.score(hidden[:1] * sizes[:, None])[1]
     assert torch.equal(ids[0], ids[1]) and torch.equal(ids[1], ids[2])

@@ -48,14 +48,14 @@ class BoostedHead(SketchHead):
         head._context = context if isinstance(context, Context) else self._checked(context)
         return head
 
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         if self._context is None or not self.takes_context:
-            logits, ids = super().score(hidden)
+            logits, ids = super().score(hidden, top_only)
             return logits * self._numbers[0] if self._scales else logits, ids
         if self._context.is_block:
-            return self._in_turn(*super().score(hidden), self._context)
+            return self._in_turn(*super().score(hidden, top_only), self._context)
         with self.kernels.matching(self._context, len(hidden)) as matches:
-            logits, ids = super().score(hidden)
+            logits, ids = super().score(hidden, top_only)
         logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
         return logits, ids
 
@@ -71,7 +71,7 @@ class BoostedHead(SketchHead):
             *(x.view(shape).transpose(0, 1).contiguous() for x in (logits, ids)), strict=True
         ):
             if steps:
-                best = self.step.finish(*steps[-1], 1)[1][:, 0]
+                best = self.step.argmax(*steps[-1])
                 context = replace(context, branch=self.kernels.grow(context.branch, best, None))
             matches = self.kernels.match(context, shape[0])
             steps.append(self.kernels.mix(*scored, matches, self._foreign, self._numbers))

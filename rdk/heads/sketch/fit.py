@@ -80,7 +80,7 @@ class SketchFitter:
         encoder, decoder, feedback, mean = (
             _moved(x.float(), self._output.device) for x in (encode, decode, feedback, self._mean)
         )
-        codes, scales, biases = [], [], []
+        codes, scales, biases, errors = [], [], [], []
         for part in self._parts():
             rows = part - self._centre
             exact = rows @ self._to_components
@@ -95,6 +95,7 @@ class SketchFitter:
             codes.append(pack(levels))
             scales.append(scale * unit)
             biases.append(rows @ mean + _ALLOWANCE * error)
+            errors.append(error)
 
         projection = decode @ self._from_states[:kept] / unit
         gain = 2.0 ** math.ceil(math.log2(projection.abs().max()))
@@ -108,6 +109,9 @@ class SketchFitter:
             scale=torch.cat(scales).bfloat16(),
             bias=(bias - bias.median()).bfloat16(),
             length=self._length,
+            centre=self._centre,
+            level=bias.median(),
+            error=torch.cat(errors).mean(),
         )
 
     def _parts(self) -> Iterator[Tensor]:

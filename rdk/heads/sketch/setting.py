@@ -19,8 +19,13 @@ class Setting(NamedTuple):
         return scanned + 2 * dim * sum(self) + 4 * self.rank + 8 * self.hot
 
 
+def rank_near(share: float, dim: int) -> int:
+    step = RANK_STEP if dim <= 1024 else 2 * RANK_STEP  # the scan is fastest with the larger one
+    return step * max(1, round(share * dim / step))
+
+
 def safe_rank(dim: int) -> int:
-    return RANK_STEP * max(1, round(_RANK * dim / RANK_STEP))
+    return rank_near(_RANK, dim)
 
 
 def shapes(size: int) -> set[tuple[int, int]]:

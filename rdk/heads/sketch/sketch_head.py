@@ -31,7 +31,7 @@ class SketchHead(BuiltIn):
         self.kernels = kernels_for(output.device) if fused else reference
         self.fitted, self.step = fitted, self.step_for(output, fitted)
         operands = self.step.operands
-        self.vocab_size, self.hot = output.vocab_size, operands.tokens[operands.hot]
+        self.vocab_size, self.hot = output.vocab_size, operands.hot
         self.setting, width = fitted.setting, operands.width
         self._padding = output.shard.widest(width, output.device) - width if output.shard else 0
 
@@ -57,11 +57,13 @@ class SketchHead(BuiltIn):
         for held, new in pairs:
             held.copy_(new)
         self.output, self.fitted = output, fitted
-        self.hot = step.operands.tokens[step.operands.hot]
 
-    def score(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The exact logits of the tokens that this step scores, and their ids: [M, width]."""
-        logits, ids = self.step.score(hidden)
+    def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
+        """The exact logits of the tokens that this step scores, and their ids: [M, width].
+
+        With `top_only`, it may skip candidates that have no real chance of being the top token.
+        """
+        logits, ids = self.step.score(hidden, top_only)
         if shard := self.output.shard:
             logits = F.pad(logits, (0, self._padding), value=-torch.inf)
             ids = F.pad(ids, (0, self._padding))
@@ -79,3 +81,7 @@ class SketchHead(BuiltIn):
         if k > self.step.operands.reach:
             return super().best(hidden, k)
         return self.step.finish(*self.score(hidden), k)
+
+    def argmax(self, hidden: Tensor) -> Tensor:
+        scored = self.score(self._rows(hidden), top_only=True)
+        return self.step.argmax(*scored).view(hidden.shape[:-1])

@@ -10,9 +10,8 @@ from rdk.errors import RdkWarning
 from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
-from rdk.heads.sketch.setting import Setting, shapes
+from rdk.heads.sketch.setting import Setting, rank_near, shapes
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.kernels import RANK_STEP
 from rdk.maps.select import ranking, scores
 from rdk.output_layer import OutputLayer
 from rdk.progress import Progress, silent
@@ -60,7 +59,7 @@ def hot_order(statistics: Statistics, output: OutputLayer) -> Tensor:
 
 def settings(size: int, dim: int) -> list[Setting]:
     """The cheapest first."""
-    ranks = {RANK_STEP * max(1, round(dim * part / 16 / RANK_STEP)) for part in range(2, 17)}
+    ranks = {rank_near(part / 16, dim) for part in range(2, 17)}
     every = [Setting(rank, *shape) for rank, shape in itertools.product(ranks, shapes(size))]
     # For a head of toy size, nothing is within the budget, and it does not matter.
     within = [setting for setting in every if setting.bytes(size, dim) <= BUDGET * 2 * size * dim]

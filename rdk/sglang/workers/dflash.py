@@ -93,7 +93,7 @@ class DFlash(Drafting):
     def _best(self, original: Callable[..., Any], *, hidden_states: Tensor, **kwargs: Any) -> Any:
         if (head := self._head_for(hidden_states)) is None:
             return original(hidden_states=hidden_states, **kwargs)
-        return head.topk(hidden_states, 1)[1][:, 0]
+        return head.argmax(hidden_states)
 
     def _candidates(self, original: Callable[..., Any], hidden: Tensor) -> Any:
         if (head := self._head_for(hidden)) is None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rdk.drafters.kinds import MTP
 from rdk.errors import RdkError
+from rdk.heads.head import guesses
 from rdk.output_layer import OutputLayer
 from rdk.serving.hooks import around
 from rdk.sglang import layers
@@ -95,7 +96,7 @@ class Stepwise(Drafting):
             # The verifier needs it whole. SGLang's checks would take -inf for an overflow.
             result = head.probs(hidden).log().clamp(min=-1e30)
         else:
-            result = Proposal(*head.topk(hidden, self.topk), head.vocab_size)
+            result = Proposal(*guesses(head, hidden, self.topk), head.vocab_size)
         self._latest = result if self._probing else None
         return result
 
