@@ -22,8 +22,9 @@ from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
 SHAPES = [(128_256, 4096, 1792), (49_152, 576, 256)]  # V, d and the rank
-BATCHES = [(1, 1), (1, 8), (8, 1), (64, 1), (32, 8)]  # requests, and rows for each
-BLOCKS, STEPS = [1, 16], 15  # requests, and the rows of a block
+# Requests, the rows of each, and whether those are one block's steps.
+BATCHES = [(n, each, False) for n, each in [(1, 1), (1, 8), (8, 1), (64, 1), (32, 8)]]
+BATCHES += [(1, 15, True), (16, 15, True)]
 HOT, CANDIDATES = 1024, 256
 
 
@@ -67,7 +68,7 @@ def main() -> None:
     results = []
     for size, dim, rank in SHAPES:
         pair = heads(size, dim, rank)
-        for batch in [(*x, False) for x in BATCHES] + [(n, STEPS, True) for n in BLOCKS]:
+        for batch in BATCHES:
             results.append(dict(V=size, d=dim, rank=rank) | measure(*pair, *batch))
             print(results[-1], flush=True)
     record("context_time", weights="random", unit="µs", results=results)

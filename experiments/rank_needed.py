@@ -12,7 +12,7 @@ from torch import Tensor
 
 from experiments.common import RESULTS, record
 from experiments.real_states import RealStates, agreement, top_rows
-from rdk.evaluate import plots
+from rdk.evaluate import figures
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.setting import safe_rank
 from rdk.heads.sketch.sketch_head import SketchHead
@@ -43,9 +43,9 @@ def curve(name: str) -> list[dict[str, Any]]:
         quick = quick_fit(real.output, real.first, top_rows(real.weight, real.first), built.setting)
         fits = {"build": built, "auto": quick}
         for fit, prompts in (("build", "tuning"), ("build", "unseen"), ("auto", "unseen")):
-            figures = kept(SketchHead(real.output, fits[fit]), sets[prompts], wanted[prompts])
+            shares = kept(SketchHead(real.output, fits[fit]), sets[prompts], wanted[prompts])
             about = dict(drafter=name, d=dim, fit=fit, prompts=prompts, states=len(sets[prompts]))
-            rows.append(about | {"rank": rank} | figures)
+            rows.append(about | {"rank": rank} | shares)
     return rows
 
 
@@ -80,7 +80,7 @@ def measure(names: list[str]) -> None:
 def figure() -> None:
     groups = grouped(json.loads((RESULTS / "rank_needed.json").read_text())["results"])
     titles = {"all": "Every candidate rescored", "skipping": "The top-1 path, which skips some"}
-    with plots.styled():
+    with figures.styled():
         drawing = Figure((9, 3.6), layout="constrained", facecolor="white")
         for axes, path in zip(drawing.subplots(1, 2, sharey=True), titles, strict=True):
             for (name, *which), rows in groups.items():
@@ -95,7 +95,7 @@ def figure() -> None:
             axes.yaxis.set_major_formatter("{x:g}")
             axes.label_outer()
         drawing.legend(*drawing.axes[0].get_legend_handles_labels(), loc="outside right center")
-        (Path(__file__).parents[1] / "docs" / "rank.svg").write_text(plots.to_svg(drawing))
+        (Path(__file__).parents[1] / "docs" / "rank.svg").write_text(figures.to_svg(drawing))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import typer
 
 import rdk
 from experiments.common import record
-from experiments.head_speed import CANDIDATES, HOT
+from experiments.context_time import CANDIDATES, HOT
 from rdk.drafters.kinds import TreeShape
 from rdk.drafters.pair import load_pair
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter

@@ -46,10 +46,6 @@ def _bars(
     tl.store(result + row, tl.where((error > 0) & (bar > EXCLUDED / 2), bar, EXCLUDED / 2))
 
 
-def tiles(rows: int) -> dict[str, int]:
-    return dict(num_warps=8 if rows <= 256 else 4)
-
-
 def bars(op: operands.Operands, winners: Tensor, hidden: Tensor, logits: Tensor) -> Tensor:
     """As `reference.bars`."""
     sketch, result = op.sketch, winners.new_empty(len(winners))
@@ -60,7 +56,7 @@ def bars(op: operands.Operands, winners: Tensor, hidden: Tensor, logits: Tensor)
         D=hidden.shape[1],
         HOT=len(op.hot),
         WIDTH=op.width,
-        **tiles(len(winners)),
+        num_warps=8,
         **launch_options(winners.device),
     )
     return result

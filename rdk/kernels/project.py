@@ -101,11 +101,10 @@ def _spread(
 
 
 def tiles(rows: int) -> dict[str, int]:
-    if rows <= 8:
-        return dict(BLOCK_M=8, BLOCK_N=16, BLOCK_K=128, SPLIT=4, num_warps=4, num_stages=3)
-    if rows <= FEW:
-        return dict(BLOCK_M=16, BLOCK_N=32, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=5)
-    return dict(BLOCK_N=1024, num_warps=4)
+    if rows > FEW:
+        return dict(BLOCK_N=512, num_warps=8)
+    block_m, stages = (8, 5) if rows <= 8 else (16, 4)
+    return dict(BLOCK_M=block_m, BLOCK_N=16, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=stages)
 
 
 def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:

@@ -94,7 +94,8 @@ def bars(op: Operands, winners: Tensor, hidden: Tensor, logits: Tensor) -> Tenso
 
 def _scale_to(length: Tensor, hidden: Tensor) -> Tensor:
     """[M, 1]: the factors that give the states this length."""
-    return (length / hidden.norm(dim=1, keepdim=True).clamp(min=1e-15)).where(length > 0, 1)
+    size = hidden.square().sum(1, keepdim=True).clamp(min=1e-30).sqrt()
+    return (length / size).where(length > 0, 1)
 
 
 def _products(states: Tensor, weight: Weight, rows: Tensor) -> Tensor:

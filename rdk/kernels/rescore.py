@@ -98,7 +98,8 @@ def _rescore(
 
 def tiles(rows: int) -> dict[str, int]:
     """`EACH` is how many of a slice's picks one program takes, in turn."""
-    return dict(EACH=1 if rows <= 8 else PICKS, BLOCK_K=1024, num_warps=4)
+    each, warps = (1, 4) if rows <= 4 else (1, 1) if rows <= 16 else (PICKS, 4)
+    return dict(EACH=each, BLOCK_K=1024, num_warps=warps)
 
 
 def rescore(

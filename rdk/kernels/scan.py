@@ -83,7 +83,7 @@ def tiles(rows: int) -> dict[str, int]:
     if rows > 64:
         return dict(BLOCK_M=128, BLOCK_N=128, num_warps=4, num_stages=3)
     if rows > 32:
-        return dict(BLOCK_M=64, BLOCK_N=256, num_warps=8, num_stages=4)
+        return dict(BLOCK_M=64, BLOCK_N=128, num_warps=4, num_stages=4)
     block_m = max(triton.next_power_of_2(rows), 8)
     return dict(BLOCK_M=block_m, BLOCK_N=256, num_warps=4, num_stages=3)
 

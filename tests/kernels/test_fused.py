@@ -67,7 +67,7 @@ def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype)
 
 @pytest.mark.parametrize(
     ("size", "dim", "rank", "candidates", "rows"),
-    [(2100, 48, 64, 16, 10), pytest.param(49_152, 576, 512, 256, 300, marks=gpu)],
+    [(2100, 48, 192, 32, 9), pytest.param(49_152, 576, 512, 256, 300, marks=gpu)],
 )
 def test_the_top_only_path_skips_what_the_reference_skips(size, dim, rank, candidates, rows):
     fused, reference, hidden = steps(size, dim, rank, 33, candidates, torch.float16)
