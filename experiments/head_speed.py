@@ -20,7 +20,7 @@ from experiments.real_states import RealStates
 from experiments.rivals import full_rank, svd_sizes
 from experiments.widening import wider_sketch, wider_weight
 from rdk.heads.sketch.quick import quick_fit
-from rdk.heads.sketch.setting import safe_rank
+from rdk.heads.sketch.setting import rank_near
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.bars import bars
 from rdk.kernels.fused import ALL_UP_TO
@@ -31,7 +31,7 @@ from rdk.output_layer import OutputLayer
 
 Steps = dict[str, Callable[[], object]]
 
-SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
+SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560), (32_768, 4096)]
 ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
 # For each µs, from the data sheet of the H100 SXM: bytes, 16-bit operations and 8-bit ones.
 READS, FLOPS, OPS = 3.35e6, 989e6, 1979e6
@@ -102,12 +102,13 @@ def floors(head: SketchHead, hidden: Tensor) -> dict[str, float]:
     }
 
 
-def measure(real: RealStates, size: int, dim: int) -> list[dict[str, Any]]:
-    rank, own_dim, results = safe_rank(dim), real.weight.shape[1], []
+def measure(real: RealStates, share: float, size: int, dim: int) -> list[dict[str, Any]]:
+    rank, own_dim, results = rank_near(share, dim), real.weight.shape[1], []
     output = OutputLayer.of(weight := wider_weight(real.weight, size, dim))
-    sketch = SketchHead(output, wider_sketch(real.fitted(safe_rank(own_dim)), size, dim, rank))
+    own = real.fitted(rank_near(share, own_dim))
+    sketch = SketchHead(output, wider_sketch(own, size, dim, rank))
     two_bit = SketchHead(output, wider_sketch(full_rank(real.output), size, dim, dim))
-    blind = quick_fit(output)
+    blind = quick_fit(output, setting=own.setting._replace(rank=rank))
     worst = SketchHead(output, replace(blind, sketch=replace(blind.sketch, error=torch.zeros(()))))
     others = rivals(weight)
     for rows in ROWS:
@@ -127,10 +128,12 @@ def measure(real: RealStates, size: int, dim: int) -> list[dict[str, Any]]:
 
 
 @torch.no_grad()
-def main(name: str) -> None:
+def main(name: str, shares: list[float]) -> None:
+    """Each share of d is a rank. Those after the first are timed at the first shape only."""
     torch.manual_seed(0)
     real = RealStates.load(name)
-    results = [row for shape in SHAPES for row in measure(real, *shape)]
+    cases = [(shares[0], *shape) for shape in SHAPES] + [(x, *SHAPES[0]) for x in shares[1:]]
+    results = [row for case in cases for row in measure(real, *case)]
     record("head_speed_cuda", weights="random", margins=name, unit="µs", results=results)
 
 

@@ -61,14 +61,14 @@ def _scan(
     n = tl.reshape(group[None, :, None] * LANES + lane, (BLOCK_N,))
     own = codes + (n // TILE * BLOCKS * TILE + n % TILE)[:, None] * BYTES + tl.arange(0, BYTES)
     query = z + tl.minimum(m, rows - 1) * (4 * BLOCKS * BYTES) + tl.arange(0, 4 * BYTES)[:, None]
+    token_scale = tl.load(scale + n).to(tl.float32) / 32
+    token_bias = tl.load(bias + n).to(tl.float32)
     sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
     await_inputs(OVERLAP)
 
     for block in range(BLOCKS):
         levels = _levels(tl.load(own + block * TILE * BYTES), PTX)
         sums = tl.dot(levels, tl.load(query + block * 4 * BYTES), sums, out_dtype=tl.int32)
-    token_scale = tl.load(scale + n).to(tl.float32) / 32
-    token_bias = tl.load(bias + n).to(tl.float32)
     estimates = sums.to(tl.float32) * token_scale[:, None] + token_bias[:, None]
 
     # The lane rides in the estimate's lowest bits, so one maximum gives both winner and score.
@@ -80,12 +80,9 @@ def _scan(
 
 
 def tiles(rows: int) -> dict[str, int]:
-    if rows > 64:
-        return dict(BLOCK_M=128, BLOCK_N=128, num_warps=4, num_stages=3)
-    if rows > 32:
-        return dict(BLOCK_M=64, BLOCK_N=128, num_warps=4, num_stages=4)
-    block_m = max(triton.next_power_of_2(rows), 8)
-    return dict(BLOCK_M=block_m, BLOCK_N=256, num_warps=4, num_stages=3)
+    block_m = min(max(triton.next_power_of_2(rows), 8), 128)
+    block_n, stages = (256, 3) if rows <= 16 else (128, 4) if rows <= 64 else (128, 3)
+    return dict(BLOCK_M=block_m, BLOCK_N=block_n, num_warps=4, num_stages=stages)
 
 
 def scan(op: Operands, z: Tensor) -> Tensor:
