@@ -47,7 +47,7 @@ def _bars(
 
 
 def bars(op: operands.Operands, winners: Tensor, hidden: Tensor, logits: Tensor) -> Tensor:
-    """As `reference.bars`."""
+    """`reference.bars`, from the hot columns of `logits`."""
     sketch, result = op.sketch, winners.new_empty(len(winners))
     _bars[(len(winners),)](
         *(winners, hidden, logits, (sketch.centre, sketch.length, sketch.level, sketch.error)),

@@ -1,51 +1,49 @@
 """The scan's matmul in torch: a sketch's levels, in the form that the device multiplies fastest."""
 
-import math
-
 import torch
 from torch import Tensor
 
-_LARGE = 1 << 20  # levels: below this, every form is quick
+_LARGE = 1 << 20  # levels: below this, either form is quick
+_POINTWISE = [1, 1], [0, 0], [1, 1], 1  # a convolution's stride, padding, dilation and groups
 
 
 class Levels:
     """In float32, which holds the sums exactly."""
 
-    def __init__(self, levels: Tensor, scale: Tensor) -> None:
-        self.values, self.scale = levels.float(), scale.float()
+    def __init__(self, levels: Tensor, scale: Tensor, bias: Tensor) -> None:
+        self.values, self.scale, self.bias = levels.float(), scale.float(), bias.float()
+        self.most = 64 if levels.is_cpu else 256  # states at a time, which bounds the memory
 
-    def times(self, z: Tensor) -> Tensor:
-        """[M, r] whole numbers to scale * (levels @ z), [M, rows]."""
-        return (self.values @ z.T).T * self.scale  # the matmul is fastest this way round
+    def estimates(self, z: Tensor) -> Tensor:
+        """[M, r] whole numbers to scale * (levels @ z) + bias, [M, rows]."""
+        return torch.addcmul(self.bias, z @ self.values.T, self.scale)
 
 
 class Int8Levels(Levels):
-    """For a CPU with VNNI. On others, torch's int8 matmul is a plain loop."""
+    """For an x86 CPU, as a convolution in oneDNN over M pixels.
 
-    def __init__(self, levels: Tensor, scale: Tensor) -> None:
-        self.values, self.scale = levels, scale.float()
+    Without VNNI, its matmul would pack the levels again at each call. So would its convolution,
+    for many pixels. It wants z unsigned, so 128 is added.
+    """
 
-    def times(self, z: Tensor) -> Tensor:
-        return torch._int_mm(self.values, z.T.to(torch.int8).contiguous()).T * self.scale
+    def __init__(self, levels: Tensor, scale: Tensor, bias: Tensor) -> None:
+        self.scale, self.most = scale.float(), 32
+        self.bias = bias - 128 * self.scale * levels.sum(1)
+        self._zeros, pixels = torch.zeros(len(levels), dtype=torch.long), [1, levels.shape[1], 1, 8]
+        self.values = torch.ops.onednn.qconv_prepack(
+            levels[:, :, None, None], self.scale, 1.0, 0, *_POINTWISE, pixels
+        )
+
+    def estimates(self, z: Tensor) -> Tensor:
+        image = (z + 128).to(torch.uint8)[None, None].permute(0, 3, 1, 2)
+        weights = self.values, self.scale, self._zeros, self.bias
+        result: Tensor = torch.ops.onednn.qconv_pointwise(
+            image, 1.0, 0, *weights, *_POINTWISE, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return result[0, :, 0].T
 
 
-class Int4Levels(Levels):
-    """For any CPU. The results are in bfloat16, whose error is small beside the sketch's own."""
-
-    def __init__(self, levels: Tensor, scale: Tensor) -> None:
-        self._group = math.gcd(levels.shape[1], 256)
-        self.values = torch._convert_weight_to_int4pack_for_cpu((levels + 8).int(), 1)
-        with_zeros = torch.stack([scale, torch.zeros_like(scale)], 1)
-        self.scale = with_zeros.repeat(levels.shape[1] // self._group, 1, 1)
-
-    def times(self, z: Tensor) -> Tensor:
-        return torch._weight_int4pack_mm_for_cpu(z.bfloat16(), self.values, self._group, self.scale)
-
-
-def fastest(levels: Tensor, scale: Tensor) -> Levels:
-    """Of int8 [rows, r] levels and their bfloat16 scales."""
-    if not levels.is_cpu or levels.numel() < _LARGE:
-        return Levels(levels, scale)
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    vnni = wide and torch.cpu.get_capabilities().get("avx512_vnni")
-    return (Int8Levels if vnni else Int4Levels)(levels, scale)
+def fastest(levels: Tensor, scale: Tensor, bias: Tensor) -> Levels:
+    """Of int8 [rows, r] levels, and their scales and biases."""
+    x86 = levels.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return (Int8Levels if x86 and levels.numel() >= _LARGE else Levels)(levels, scale, bias)

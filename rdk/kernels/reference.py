@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
 from rdk.kernels.levels import fastest
-from rdk.kernels.operands import DEPTH, EXCLUDED, HOT_LEAD, PICKS, SOFTNESS, SURE, Operands
+from rdk.kernels.operands import DEPTH, EXCLUDED, HOT_LEAD, PICKS, SOFTNESS, SURE, Operands, Sketch
 from rdk.linear import linear
 from rdk.quantised import Quantised, Weight
 
@@ -16,16 +16,13 @@ from rdk.quantised import Quantised, Weight
 class Step:
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
-        self._levels = fastest(operands.levels(), operands.sketch.scale)
-        self._projection, self._bias = (
-            operands.sketch.projection.float(),
-            operands.sketch.bias.float(),
-        )
+        self._levels = fastest(operands.levels(), operands.sketch.scale, operands.sketch.bias)
+        self._projection = operands.sketch.projection.float()
 
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
-        own = [self._levels.values, self._levels.scale, self._projection, self._bias]
-        return self.operands.tensors() + own
+        levels = [self._levels.values, self._levels.scale, self._levels.bias]
+        return [*self.operands.tensors(), *levels, self._projection]
 
     def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         """[M, d] to exact float32 logits and their tokens, [M, width]: hot first, then candidates.
@@ -33,8 +30,9 @@ class Step:
         A slice with too few tokens to pick from leaves logits of -inf. So does a candidate that is
         skipped, which only `top_only` allows.
         """
-        rows = 64 if hidden.is_cpu else 256  # bounds the [rows, V] scores and the gathered rows
-        logits, ids = zip(*(self._score(x, top_only) for x in hidden.split(rows)), strict=True)
+        with torch.inference_mode():  # it spares some 80 small operators their bookkeeping
+            parts = [self._score(rows, top_only) for rows in hidden.split(self._levels.most)]
+        logits, ids = zip(*parts, strict=True)
         return torch.cat(logits), torch.cat(ids)
 
     def argmax(self, logits: Tensor, ids: Tensor) -> Tensor:
@@ -50,55 +48,59 @@ class Step:
         op, sketch, hidden = self.operands, self.operands.sketch, hidden.float()
         sizes = [op.rank, op.lifted, len(op.hot)]
         z, lifted, hot_logits = linear(hidden, self._projection).split(sizes, 1)
-        z = z * (sketch.gain * _scale_to(sketch.length, hidden)) - sketch.offset
+        size = torch.linalg.vector_norm(hidden, dim=1, keepdim=True).clamp(min=1e-15)
+        scale = (sketch.length / size).where(sketch.length > 0, 1)
+        z = z * (sketch.gain * scale) - sketch.offset
         z, hot_logits = (z + 0.5).floor().nan_to_num().clamp(-127, 127), finite(hot_logits)
 
-        estimates = self._levels.times(z) + self._bias
+        estimates = self._levels.estimates(z)
         estimates = estimates.unflatten(1, (op.slices, op.groups // op.slices, op.lanes))
         winners = estimates.amax(3)
         best, group = winners.topk(PICKS)
         lane = estimates.gather(2, group[..., None].expand(-1, -1, -1, op.lanes)).argmax(3)
         slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
-        bar = bars(op, winners.flatten(1), hidden, hot_logits)[:, None] if top_only else None
-        live = best.flatten(1) > (EXCLUDED / 2 if bar is None else bar)
+        bar: Tensor | float = EXCLUDED / 2
+        if top_only:
+            hot = hot_logits.amax(1, keepdim=True) - hidden @ sketch.centre[:, None]
+            bar = bars(sketch, winners.flatten(1), hot * scale - sketch.level)
+        live = best.flatten(1) > bar
         ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live
         is_own, tokens = ids < len(op.weight), op.tokens[ids]
-        cold_logits = _products(hidden, op.weight, ids * is_own)
+        cold_logits = _products(hidden, op.weight, ids, live & is_own)
         if (restored := op.restored) is not None:
             dim = restored.weight.shape[1]
-            theirs = _products(
-                lifted[:, :dim], restored.weight, (tokens - restored.start) * ~is_own
-            )
+            theirs = _products(lifted[:, :dim], restored.weight, tokens - restored.start, ~is_own)
             cold_logits = cold_logits.where(is_own, theirs + lifted[:, dim, None] + restored.offset)
 
         logits = torch.cat([hot_logits, finite(cold_logits).where(live, -torch.inf)], 1)
         return logits, torch.cat([op.hot.expand(len(hidden), -1), tokens], 1)
 
 
-def bars(op: Operands, winners: Tensor, hidden: Tensor, logits: Tensor) -> Tensor:
-    """For each state, the estimate that a winner must beat to have a real chance of being the top.
+def bars(sketch: Sketch, winners: Tensor, hot: Tensor) -> Tensor:
+    """[M, 1]: the estimate that a winner must beat to have a real chance of being the top token.
 
-    It lies some errors below a soft maximum of the winners and the best hot logit. Many rivals
-    raise it, as one of them is then likely to be better than its estimate.
+    It lies some errors below a soft maximum of the winners and of the best `hot` logit, on their
+    scale. Many rivals raise it, as one of them is then likely to be better than its estimate.
     """
-    sketch, hidden = op.sketch, hidden.float()
-    hot = logits[:, : len(op.hot)].amax(1, keepdim=True) - hidden @ sketch.centre[:, None]
-    hot = hot * _scale_to(sketch.length, hidden) + (HOT_LEAD * sketch.error - sketch.level)
     heat = (SOFTNESS * sketch.error).clamp(min=1e-6)
-    rivals = torch.cat([winners, hot], 1)
+    rivals = torch.cat([winners, hot + HOT_LEAD * sketch.error], 1)
     top = rivals.amax(1, keepdim=True)
-    mass = ((rivals - top) / heat).clamp(min=-80).exp().sum(1)  # exp is slow where it underflows
-    bar = top[:, 0] + heat * mass.log() - DEPTH * sketch.error
+    mass = ((rivals - top) / heat).clamp(min=-80).exp().sum(1, keepdim=True)  # underflow is slow
+    bar = top + heat * mass.log() - DEPTH * sketch.error
     return bar.where((sketch.error > 0) & (bar > EXCLUDED / 2), EXCLUDED / 2)
 
 
-def _scale_to(length: Tensor, hidden: Tensor) -> Tensor:
-    """[M, 1]: the factors that give the states this length."""
-    size = hidden.square().sum(1, keepdim=True).clamp(min=1e-30).sqrt()
-    return (length / size).where(length > 0, 1)
-
-
-def _products(states: Tensor, weight: Weight, rows: Tensor) -> Tensor:
+def _products(states: Tensor, weight: Weight, rows: Tensor, wanted: Tensor) -> Tensor:
+    """Each state times its [M, n] rows of the weight. Where none is wanted, any value."""
+    if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
+        # This gradient is those products. It copies no row, and skips those marked -1.
+        bags, marked = torch.arange(len(rows) + 1) * rows.shape[1], rows.where(wanted, -1).flatten()
+        owners = torch.arange(len(rows))[:, None].expand_as(rows).flatten()
+        products: Tensor = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            states, weight, marked, bags, owners, 0, -1
+        )
+        return products.view_as(rows)
+    rows = rows * wanted
     picked = F.embedding(rows, weight) if isinstance(weight, Tensor) else weight[rows]
     return (states[:, None] @ picked.float().mT)[:, 0]
 

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,7 +17,8 @@ from rdk.heads.pruned import PrunedHead
 from rdk.heads.registry import HEADS
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.kernels.operands import Sketch, pack
+from rdk.kernels import reference
+from rdk.kernels.operands import DEPTH, HOT_LEAD, SOFTNESS, Sketch, pack
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer
 from rdk.stats.covariance import Covariances
@@ -127,3 +129,11 @@ def test_the_head_in_the_docs_works(bundles, tmp_path):
     row = comparison.results[1]
     assert (row.head, comparison.cost(row)) == ("my_head", 0.5)
     assert 0 < row.figures["retention"].value < 100
+
+
+def test_the_bar_by_hand():
+    """Two rivals at 10, the hot one by its lead, raise the bar by log 2 of the softness."""
+    sketch, winners = SimpleNamespace(error=torch.tensor(2.0)), torch.tensor([[10.0, -90.0]])
+    bar = reference.bars(sketch, winners, torch.tensor([[10 - 2 * HOT_LEAD]]))
+    assert bar.item() == pytest.approx(10 + 2 * SOFTNESS * math.log(2) - 2 * DEPTH)
+    assert reference.bars(SimpleNamespace(error=torch.zeros(())), winners, winners[:, :1]) < -1e30

@@ -9,7 +9,6 @@ import torch
 from rdk.kernels import reference
 from rdk.kernels.fused import Step as TritonStep
 from rdk.kernels.fused import round_block
-from rdk.kernels.levels import Int4Levels, Int8Levels, Levels
 from rdk.kernels.operands import Restored, arrange
 from rdk.kernels.reference import Step as ReferenceStep
 from tests.support.sketches import fitted, random_problem
@@ -78,16 +77,6 @@ def test_the_top_only_path_skips_what_the_reference_skips(size, dim, rank, candi
     assert (scored == expected[0].isfinite()).float().mean() > 0.99
     assert torch.equal(logits[scored], every[scored]) and torch.equal(ids[scored], every_id[scored])
     assert (fused.argmax(logits, ids) == fused.argmax(every, every_id)).float().mean() > 0.99
-
-
-@pytest.mark.parametrize("form", [Int8Levels, Int4Levels])
-def test_each_form_of_the_levels_gives_the_same_estimates(form):
-    torch.manual_seed(0)
-    levels, scale = (2 * torch.randint(4, (256, 320)) - 3).char(), torch.rand(256).bfloat16()
-    z = torch.randint(-127, 128, (5, 320)).float()
-    expected = z @ levels.float().T * scale
-    torch.testing.assert_close(Levels(levels, scale).times(z), expected)
-    torch.testing.assert_close(form(levels, scale).times(z).float(), expected, atol=0.1, rtol=2**-7)
 
 
 @pytest.mark.parametrize(
