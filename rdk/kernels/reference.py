@@ -95,7 +95,7 @@ def _products(states: Tensor, weight: Weight, rows: Tensor, wanted: Tensor) -> T
     if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
         # This gradient is those products. It copies no row, and skips those marked -1.
         bags, marked = torch.arange(len(rows) + 1) * rows.shape[1], rows.where(wanted, -1).flatten()
-        owners = torch.arange(len(rows))[:, None].expand_as(rows).flatten()
+        owners = torch.arange(rows.numel()) // rows.shape[1]
         products: Tensor = torch.ops.aten._embedding_bag_per_sample_weights_backward(
             states, weight, marked, bags, owners, 0, -1
         )
