@@ -23,7 +23,7 @@ from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.setting import rank_near
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.kernels.bars import bars
-from rdk.kernels.fused import ALL_UP_TO
+from rdk.kernels.operands import ALL_UP_TO
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.scan import scan

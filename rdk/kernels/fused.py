@@ -8,7 +8,7 @@ from rdk.kernels.bars import bars
 from rdk.kernels.finish import argmax, finish
 from rdk.kernels.match import grow, match, matching
 from rdk.kernels.mix import mix
-from rdk.kernels.operands import Operands
+from rdk.kernels.operands import ALL_UP_TO, Operands
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.rounding import round_block
@@ -18,7 +18,6 @@ from rdk.kernels.weights import product
 __all__ = ["Step", "grow", "match", "matching", "mix", "product", "round_block"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
-ALL_UP_TO = 8  # rows. For so few, finding the bars takes longer than rescoring every pick.
 
 
 class Step(reference.Step):

@@ -17,6 +17,7 @@ _BLOCK = 32  # bytes of a row's codes that the scan takes at a time
 # The most that `finish` gives. At 1, a tree's node would tie with its parent, and could outlive it.
 SURE = 1 - 2.0**-20
 EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it can carry a tag
+ALL_UP_TO = 8  # states. For so few, finding the bars takes longer than rescoring every pick.
 # Of `reference.bars`, in units of the sketch's error. They were chosen on the tuning prompts.
 SOFTNESS, HOT_LEAD, DEPTH = 1.25, 2.5, 8.5
 

@@ -8,7 +8,17 @@ from torch import Tensor
 
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
 from rdk.kernels.levels import fastest
-from rdk.kernels.operands import DEPTH, EXCLUDED, HOT_LEAD, PICKS, SOFTNESS, SURE, Operands, Sketch
+from rdk.kernels.operands import (
+    ALL_UP_TO,
+    DEPTH,
+    EXCLUDED,
+    HOT_LEAD,
+    PICKS,
+    SOFTNESS,
+    SURE,
+    Operands,
+    Sketch,
+)
 from rdk.linear import linear
 from rdk.quantised import Quantised, Weight
 
@@ -18,6 +28,7 @@ class Step:
         self.operands = operands
         self._levels = fastest(operands.levels(), operands.sketch.scale, operands.sketch.bias)
         self._projection = operands.sketch.projection.float()
+        self._slices = torch.arange(operands.slices, device=operands.hot.device)[:, None]
 
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
@@ -30,8 +41,9 @@ class Step:
         A slice with too few tokens to pick from leaves logits of -inf. So does a candidate that is
         skipped, which only `top_only` allows.
         """
-        with torch.inference_mode():  # it spares some 80 small operators their bookkeeping
-            parts = [self._score(rows, top_only) for rows in hidden.split(self._levels.most)]
+        skips = top_only and len(hidden) > ALL_UP_TO
+        with torch.inference_mode():  # it spares many small operators their bookkeeping
+            parts = [self._score(rows, skips) for rows in hidden.split(self._levels.most)]
         logits, ids = zip(*parts, strict=True)
         return torch.cat(logits), torch.cat(ids)
 
@@ -44,7 +56,7 @@ class Step:
         columns = logits.topk(k).indices
         return logits.softmax(-1).gather(1, columns).clamp(max=SURE), ids.gather(1, columns)
 
-    def _score(self, hidden: Tensor, top_only: bool) -> tuple[Tensor, Tensor]:
+    def _score(self, hidden: Tensor, skips: bool) -> tuple[Tensor, Tensor]:
         op, sketch, hidden = self.operands, self.operands.sketch, hidden.float()
         sizes = [op.rank, op.lifted, len(op.hot)]
         z, lifted, hot_logits = linear(hidden, self._projection).split(sizes, 1)
@@ -58,22 +70,27 @@ class Step:
         winners = estimates.amax(3)
         best, group = winners.topk(PICKS)
         lane = estimates.gather(2, group[..., None].expand(-1, -1, -1, op.lanes)).argmax(3)
-        slice_ = torch.arange(op.slices, device=hidden.device)[:, None]
         bar: Tensor | float = EXCLUDED / 2
-        if top_only:
+        if skips:
             hot = hot_logits.amax(1, keepdim=True) - hidden @ sketch.centre[:, None]
             bar = bars(sketch, winners.flatten(1), hot * scale - sketch.level)
         live = best.flatten(1) > bar
-        ids = (lane * op.groups + group * op.slices + slice_).flatten(1) * live
-        is_own, tokens = ids < len(op.weight), op.tokens[ids]
-        cold_logits = _products(hidden, op.weight, ids, live & is_own)
-        if (restored := op.restored) is not None:
-            dim = restored.weight.shape[1]
-            theirs = _products(lifted[:, :dim], restored.weight, tokens - restored.start, ~is_own)
-            cold_logits = cold_logits.where(is_own, theirs + lifted[:, dim, None] + restored.offset)
-
-        logits = torch.cat([hot_logits, finite(cold_logits).where(live, -torch.inf)], 1)
+        rows = self._slices.add(group, alpha=op.slices).add(lane, alpha=op.groups).flatten(1) * live
+        tokens = op.tokens.take(rows)
+        cold_logits = finite(self._rescore(hidden, lifted, rows, tokens, live))
+        logits = torch.cat([hot_logits, cold_logits.where(live, -torch.inf)], 1)
         return logits, torch.cat([op.hot.expand(len(hidden), -1), tokens], 1)
+
+    def _rescore(
+        self, hidden: Tensor, lifted: Tensor, rows: Tensor, tokens: Tensor, live: Tensor
+    ) -> Tensor:
+        weight, restored = self.operands.weight, self.operands.restored
+        if restored is None:
+            return _products(hidden, weight, rows, live)
+        is_own, dim = rows < len(weight), restored.weight.shape[1]
+        theirs = _products(lifted[:, :dim], restored.weight, tokens - restored.start, ~is_own)
+        theirs = theirs + lifted[:, dim, None] + restored.offset
+        return _products(hidden, weight, rows, live & is_own).where(is_own, theirs)
 
 
 def bars(sketch: Sketch, winners: Tensor, hot: Tensor) -> Tensor:

@@ -9,11 +9,14 @@ import torch
 
 import rdk
 from rdk.heads.registry import HEADS
+from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.output_layer import OutputLayer
 from rdk.serving.engine import Options
 from rdk.store.bundle import MAPS, PROBS, verify
 from rdk.store.contents import statistics_of
 from rdk.store.origin import read_origin
 from rdk.store.record import RecordWriter, read_record
+from rdk.store.sketch_file import StoredSketch
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -97,6 +100,17 @@ def test_a_record_of_quantised_heads(tmp_path):
     torch.testing.assert_close(target.float(), numbers(300), atol=0.1, rtol=0)
     RecordWriter(tmp_path / "again", record.output, record.about).save(record.calibration)
     assert torch.equal(read_record(tmp_path / "again").output.weight.dense(), own.dense())
+
+
+def test_a_sketch_skips_candidates_only_if_it_stores_its_error():
+    def rescored(path, weight):
+        head = SketchHead(OutputLayer.of(weight), StoredSketch.load(path).fitted)
+        logits, _ = head.score(4 * numbers(300)[280:290], top_only=True)
+        return logits[:3, len(head.hot) :].isfinite().sum(1).tolist(), head.setting.candidates
+
+    assert rescored(SECOND / "skipping-sketch.safetensors", numbers(300) + 0.25) == ([2, 2, 1], 32)
+    counts, candidates = rescored(FIXTURES / "bundle" / "sketch.safetensors", numbers(300))
+    assert counts == [candidates] * 3
 
 
 def test_format_1_has_no_boosted_head_and_serves_its_sketch():
