@@ -1,5 +1,6 @@
 """Hidden states to top tokens on the CPU, in float32, on a real head that real_states.py saved."""
 
+import itertools
 import statistics
 from functools import partial
 
@@ -24,12 +25,14 @@ def main(name: str) -> None:
     real, results = RealStates.load(name), []
     weight = real.weight.float()
     head = SketchHead(OutputLayer.of(weight), real.fitted(safe_rank(weight.shape[1])))
-    for rows in (1, 8, 64):
+    for threads, rows in itertools.product(sorted({1, torch.get_num_threads()}), (1, 8, 64)):
+        torch.set_num_threads(threads)
         hidden = real.unseen[:rows].float()
         steps = [partial(top, weight, hidden, way) for way in (True, False)]
         times = rounds([partial(head.argmax, hidden), *steps], weight.device, torch.inf)
         sketch, *full = map(statistics.median, times)
-        results.append(dict(rows=rows, sketch=sketch, full=min(full), ratio=min(full) / sketch))
+        row = dict(threads=threads, rows=rows, sketch=sketch, full=min(full))
+        results.append(row | {"ratio": min(full) / sketch})
         print(results[-1])
     instructions = torch.backends.cpu.get_cpu_capability().lower()
     about = dict(weights="real", drafter=name, setting=head.setting._asdict(), unit="µs")
