@@ -67,9 +67,10 @@ def main() -> None:
     torch.manual_seed(0)
     results = []
     for size, dim, rank in SHAPES:
-        pair = heads(size, dim, rank)
-        for batch in BATCHES:
-            results.append(dict(V=size, d=dim, rank=rank) | measure(*pair, *batch))
+        sketch, boosted = heads(size, dim, rank)
+        for requests, each, is_block in BATCHES:
+            times = measure(sketch, boosted, requests, each, is_block)
+            results.append(dict(V=size, d=dim, rank=rank) | times)
             print(results[-1], flush=True)
     record("context_time", weights="random", unit="µs", results=results)
 
