@@ -121,6 +121,8 @@ def measure(real: RealStates, share: float, size: int, dim: int) -> list[dict[st
         }
         steps |= others(noise) | stages(sketch, hidden)
         del steps["unprojected"]
+        if rows > 64:  # torch's 4-bit kernel is made for few rows
+            del steps["4-bit"]
         times = {name: added_microseconds(step) for name, step in steps.items()}
         results.append(dict(V=size, d=dim, rank=rank, rows=rows) | times | floors(sketch, hidden))
         print({name: round(value, 1) for name, value in results[-1].items()}, flush=True)
