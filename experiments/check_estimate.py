@@ -62,7 +62,9 @@ def _estimate(target: Json, draft: Json, **setting: Any) -> rdk.Forecast:
 def heads() -> Iterator[Check]:
     card, content = _read("context_time")
     for row in content["results"]:
-        ours = boosted_head(card, row["V"], row["d"], Setting(row["rank"], 1024, 256), row["rows"])
+        setting, each = Setting(row["rank"], 1024, 256), row["rows"] // row["requests"]
+        shape = (1, each) if row["is_block"] else (each, 0)
+        ours = boosted_head(card, row["V"], row["d"], setting, row["rows"], *shape)
         case = f"{row['V']} × {row['d']}, {row['rows']} rows"
         yield Check("boosted head, µs", case, row["boosted"], ours)
 

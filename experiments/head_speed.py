@@ -22,8 +22,8 @@ from experiments.widening import wider_sketch, wider_weight
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.setting import rank_near
 from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.kernels import ALL_UP_TO
 from rdk.kernels.bars import bars
-from rdk.kernels.operands import ALL_UP_TO
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.scan import scan
@@ -31,7 +31,7 @@ from rdk.output_layer import OutputLayer
 
 Steps = dict[str, Callable[[], object]]
 
-SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560), (32_768, 4096)]
+SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
 ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
 # For each µs, from the data sheet of the H100 SXM: bytes, 16-bit operations and 8-bit ones.
 READS, FLOPS, OPS = 3.35e6, 989e6, 1979e6
@@ -130,13 +130,17 @@ def measure(real: RealStates, share: float, size: int, dim: int) -> list[dict[st
 
 
 @torch.no_grad()
-def main(name: str, shares: list[float]) -> None:
-    """Each share of d is a rank. Those after the first are timed at the first shape only."""
+def main(name: str, other: str, share: float = 0.375, auto_share: float = 0.4375) -> None:
+    """The ranks are shares of d. `auto_share` and the `other` drafter get the first shape."""
     torch.manual_seed(0)
-    real = RealStates.load(name)
-    cases = [(shares[0], *shape) for shape in SHAPES] + [(x, *SHAPES[0]) for x in shares[1:]]
-    results = [row for case in cases for row in measure(real, *case)]
-    record("head_speed_cuda", weights="random", margins=name, unit="µs", results=results)
+    cases = [(name, share, shape) for shape in SHAPES]
+    cases += [(name, auto_share, SHAPES[0]), (other, share, SHAPES[0])]
+    results = [
+        {"margins": drafter} | row
+        for drafter, part, shape in cases
+        for row in measure(RealStates.load(drafter), part, *shape)
+    ]
+    record("head_speed_cuda", weights="random", unit="µs", results=results)
 
 
 if __name__ == "__main__":

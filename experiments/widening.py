@@ -17,7 +17,7 @@ from rdk.kernels.operands import pack, unpack
 def wider_weight(real: Tensor, size: int, dim: int) -> Tensor:
     """For the real states, padded with zeros."""
     weight = torch.randn(size, dim, device=real.device, dtype=real.dtype).mul_(0.02)
-    weight[: len(real), : real.shape[1]] = real[:size]
+    weight[: len(real), : real.shape[1]] = real
     return weight
 
 
@@ -38,4 +38,4 @@ def wider_sketch(fitted: FittedSketch, size: int, dim: int, rank: int) -> Fitted
         bias=F.pad(real.bias, (0, size - own_size), value=-1000),
         centre=F.pad(real.centre, (0, dim - own_dim)),
     )
-    return replace(fitted, sketch=sketch, hot=fitted.hot[fitted.hot < size])
+    return replace(fitted, sketch=sketch)

@@ -97,7 +97,9 @@ def estimate(
     def timed(shape: TreeShape) -> tuple[Cycle, float, float]:
         cycle = Cycle(card, target, drafter, shape, KINDS[pair.kind].is_block, batch, context)
         theirs = own_head(card, rows, dim, form.bytes, cycle.head_rows, shape.topk)
-        return cycle, theirs, boosted_head(card, size, dim, setting, cycle.head_rows)
+        block = shape.steps * cycle.is_block
+        ours = boosted_head(card, size, dim, setting, cycle.head_rows, shape.topk, block)
+        return cycle, theirs, ours
 
     def support(engine: str) -> Support:
         launcher = launcher_of(engine)

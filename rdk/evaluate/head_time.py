@@ -2,6 +2,7 @@
 
 from rdk.evaluate.cards import Card
 from rdk.heads.sketch.setting import Setting
+from rdk.kernels import ALL_UP_TO
 
 
 def own_head(card: Card, size: int, dim: int, bytes_each: float, rows: int, topk: int) -> float:
@@ -11,9 +12,12 @@ def own_head(card: Card, size: int, dim: int, bytes_each: float, rows: int, topk
     return matmul + launches + rows * size * bytes_per_logit / card.reads
 
 
-def boosted_head(card: Card, size: int, dim: int, setting: Setting, rows: int) -> float:
-    """The sketch's launches and bytes, and then what each row adds: a scan, its candidates' rows
-    and its context."""
-    scan = 1.15 * size * (setting.rank + 800) / card.computes
-    rescore = 1.3 * setting.candidates * dim / card.reads
-    return 22 + setting.bytes(size, dim) / card.reads + rows * (scan + rescore + 0.13)
+def boosted_head(
+    card: Card, size: int, dim: int, setting: Setting, rows: int, topk: int, block: int = 0
+) -> float:
+    """Launches, a scan that is bound by its bytes or its sums, and each row's candidates and
+    context. A chain skips most candidates, and the `block` steps of a block take turns."""
+    sums = rows * 0.87 * size * (setting.rank + 300) / card.computes
+    scan = max(setting.bytes(size, dim) / card.reads, sums)
+    rescored = setting.candidates / (4 if topk == 1 and rows > ALL_UP_TO else 1)
+    return 20 + scan + rows * (1.6 * rescored * dim / card.reads + 0.13) + 18 * block

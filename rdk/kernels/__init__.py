@@ -10,3 +10,4 @@ finish    softmax over the scored tokens and their top k, or else the top token 
 """
 
 RANK_STEP = 64  # a row of codes is a whole number of 16-byte loads
+ALL_UP_TO = 8  # states. For so few, finding the bars takes longer than rescoring every pick.

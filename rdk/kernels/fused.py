@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from rdk.kernels import reference
+from rdk.kernels import ALL_UP_TO, reference
 from rdk.kernels.bars import bars
 from rdk.kernels.finish import argmax, finish
 from rdk.kernels.match import grow, match, matching
 from rdk.kernels.mix import mix
-from rdk.kernels.operands import ALL_UP_TO, Operands
+from rdk.kernels.operands import Operands
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.rounding import round_block

@@ -17,7 +17,6 @@ _BLOCK = 32  # bytes of a row's codes that the scan takes at a time
 # The most that `finish` gives. At 1, a tree's node would tie with its parent, and could outlive it.
 SURE = 1 - 2.0**-20
 EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it can carry a tag
-ALL_UP_TO = 8  # states. For so few, finding the bars takes longer than rescoring every pick.
 # Of `reference.bars`, in units of the sketch's error. They were chosen on the tuning prompts.
 SOFTNESS, HOT_LEAD, DEPTH = 1.25, 2.5, 8.5
 
@@ -79,6 +78,7 @@ class Operands:
     tokens: Tensor  # int64: of each row
     sketch: Sketch
     hot: Tensor  # int64 [H], tokens
+    lifted: int  # the rows of the bridge, with their padding
     slices: int
     groups: int
     lanes: int
@@ -91,11 +91,6 @@ class Operands:
     @property
     def rank(self) -> int:
         return len(self.sketch.offset)
-
-    @property
-    def lifted(self) -> int:
-        """The rows of the bridge, with their padding."""
-        return len(self.sketch.projection) - self.rank - len(self.hot)
 
     @property
     def weights(self) -> list[Weight]:
@@ -135,12 +130,12 @@ def arrange(
     rank, hot = len(sketch.offset), hot.to(device)
     block = math.gcd(rank // 4, _BLOCK)
     columns = torch.arange(rank, device=device).view(4, -1, block).transpose(0, 1).flatten()
-    projection = [sketch.projection.to(device, weight.dtype)[columns], weight[hot]]
-    bias = sketch.bias.to(device, copy=True)
+    hot_rows = _padded(weight[hot])
+    bias, bridge = sketch.bias.to(device, copy=True), hot_rows[:0]
     if restored is not None:
-        bridge = restored.bridge.to(device, weight.dtype)
-        projection.insert(1, F.pad(bridge, (0, 0, 0, -len(bridge) % RANK_STEP)))
+        bridge = _padded(restored.bridge.to(bridge))
         bias[len(weight) :] += restored.offset
+    projection = torch.cat([sketch.projection.to(bridge)[columns], bridge, hot_rows])
     # With a thousand groups or more, two likely tokens seldom share one.
     lanes = min(32, 1 << max(size // 1024, 1).bit_length() - 1)
     step = max(MAX_CANDIDATES // PICKS, MAX_TILE // lanes)
@@ -152,7 +147,7 @@ def arrange(
     codes = sketch.codes.to(device)[rows].view(-1, MAX_TILE, rank // 4 // block, block)
     as_fitted = ("gain", "length", "centre", "level", "error")
     ordered = Sketch(
-        projection=torch.cat(projection),
+        projection=projection,
         offset=sketch.offset.to(device)[columns],
         codes=codes.transpose(1, 2).contiguous(),
         scale=sketch.scale.to(device)[rows],
@@ -160,4 +155,10 @@ def arrange(
         **{name: getattr(sketch, name).to(device, copy=True) for name in as_fitted},
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
-    return Operands(weight, restored, tokens, ordered, tokens[hot], slices, groups, lanes, reach)
+    sizes = len(bridge), slices, groups, lanes, reach
+    return Operands(weight, restored, tokens, ordered, tokens[hot], *sizes)
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """cuBLAS takes several times as long for an odd number of rows, such as a shard's hot ones."""
+    return F.pad(rows, (0, 0, 0, -len(rows) % RANK_STEP))

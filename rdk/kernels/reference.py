@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rdk.kernels import ALL_UP_TO
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
 from rdk.kernels.levels import fastest
 from rdk.kernels.operands import (
-    ALL_UP_TO,
     DEPTH,
     EXCLUDED,
     HOT_LEAD,
@@ -27,7 +27,8 @@ class Step:
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
         self._levels = fastest(operands.levels(), operands.sketch.scale, operands.sketch.bias)
-        self._projection = operands.sketch.projection.float()
+        self._sizes = [operands.rank, operands.lifted, len(operands.hot)]
+        self._projection = operands.sketch.projection[: sum(self._sizes)].float()
         self._slices = torch.arange(operands.slices, device=operands.hot.device)[:, None]
 
     def tensors(self) -> list[Tensor]:
@@ -58,8 +59,7 @@ class Step:
 
     def _score(self, hidden: Tensor, skips: bool) -> tuple[Tensor, Tensor]:
         op, sketch, hidden = self.operands, self.operands.sketch, hidden.float()
-        sizes = [op.rank, op.lifted, len(op.hot)]
-        z, lifted, hot_logits = linear(hidden, self._projection).split(sizes, 1)
+        z, lifted, hot_logits = linear(hidden, self._projection).split(self._sizes, 1)
         size = torch.linalg.vector_norm(hidden, dim=1, keepdim=True).clamp(min=1e-15)
         scale = (sketch.length / size).where(sketch.length > 0, 1)
         z = z * (sketch.gain * scale) - sketch.offset

@@ -13,6 +13,7 @@ from rdk.decode.propose import TreeProposer
 from rdk.decode.verify import Replay
 from rdk.heads.registry import HEADS
 from rdk.sampling import Sampling
+from rdk.store.bundle import MAPS
 from tests.support import tiny as models
 from tests.support.decoding import PROMPTS, decoded, decoder_for, head_for, plain_greedy
 from tests.support.sampling import exact_distribution, fit_p_value
@@ -110,7 +111,7 @@ def test_calibration_sees_the_states_that_drafting_visits(bundles, kind, monkeyp
 
 def test_generation_stops_at_an_accepted_stop_token_and_marks_cold_drafts(bundles, tiny, tmp_path):
     whole = rdk.generate(bundles("sharp"), "Hi", max_new_tokens=30, device="cpu")
-    hot = set(head_for(bundles("sharp"), "sketch").hot.tolist())
+    hot = set(torch.load(bundles("sharp").path / MAPS["blend"], weights_only=True))
     own = {sum(whole.accept_lengths[:n]) for n in range(len(whole.accept_lengths))}
     assert (
         whole.out_of_vocabulary[:20]

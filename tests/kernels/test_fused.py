@@ -56,6 +56,7 @@ def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype)
     expected_ids = reference.score(hidden)[1]
     assert (ids[:, hot:, None] == expected_ids[:, None, hot:]).any(2).float().mean() > 0.98
     assert torch.equal(ids[:, :hot], expected_ids[:, :hot])
+    assert len(fused.operands.sketch.projection) % 64 == 0  # or cuBLAS would be slow
 
     probs, top = topk(fused, hidden, k)
     expected = logits.softmax(-1).topk(k)

@@ -1,6 +1,7 @@
 """A head that fits, audits and refits itself, in an engine that the tests drive by hand."""
 
 import logging
+import operator
 import threading
 from dataclasses import replace
 
@@ -72,7 +73,7 @@ def test_it_learns_in_place_and_recovers_when_the_traffic_turns(
 ):
     monkeypatch.chdir(tmp_path)
     engine = MockEngine(AUTO, output)
-    head, addresses = engine.head, [x.data_ptr() for x in engine.head.step.tensors()]
+    head, held = engine.head, engine.head.step.tensors()
     assert agreement(head, 0) < 0.97
     for count in (10_240, 512):
         engine.serve(traffic(0, count, count))
@@ -87,7 +88,7 @@ def test_it_learns_in_place_and_recovers_when_the_traffic_turns(
         seen.append(engine.status()["agreement"])
     assert "has fallen" in caplog.text and min(seen) < 0.9 < 0.96 < seen[-1]
     assert agreement(head, 1) > 0.99
-    assert addresses == [x.data_ptr() for x in head.step.tensors()]
+    assert all(map(operator.is_, held, head.step.tensors()))
     assert engine.status()["refits"]["failed"] == 0 and not list(tmp_path.iterdir())
 
 
