@@ -50,7 +50,7 @@ def curve(name: str) -> list[dict[str, Any]]:
 
 
 def needed(rows: list[dict[str, Any]], path: str) -> float | None:
-    """The share of d that keeps enough. Between two ranks, misses fall by a steady factor."""
+    """The share of d that keeps enough, or the least tried. Misses fall by a steady factor."""
     misses = np.minimum.accumulate([max(100 - row[path], 1e-3) for row in rows])
     shares = [row["rank"] / row["d"] for row in rows]
     share = np.interp(-np.log(100 - KEPT), -np.log(misses), shares, right=np.nan)

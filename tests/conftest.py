@@ -9,6 +9,7 @@ import torch
 
 # As `rdk` sets them when its output is no terminal. Tests call the commands beneath that.
 os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+os.environ.pop("COLUMNS", None)  # tables would wrap to the terminal that started the tests
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this as it is imported
 
