@@ -153,5 +153,7 @@ def _accepted(row: Row) -> float:
 
 
 def without_secrets(line: str) -> str:
-    """For a command line that goes into a report."""
-    return re.sub(r"(--[\w-]*(api.key|hf.token|password)[ =])('[^']*'|[^\s']+)", r"\1SECRET", line)
+    """For a command line that goes into a report. vLLM takes several keys after one flag."""
+    value = r"""(?:'[^']*'|"[^"]*"|[^\s'"])+"""
+    flag = r"--[\w-]*(?:api.key|hf.token|password)"
+    return re.sub(rf"({flag}[ =]){value}(?: (?!-){value})*", r"\1SECRET", line)

@@ -68,7 +68,8 @@ def rows_of(printed):
 
 def test_a_clear_winner_comes_with_its_figures_and_its_line(engine, ablate, bundles, tmp_path):
     started, results = engine(boosted=0.5, plain=2, strays=["prior"]), tmp_path / "results.jsonl"
-    printed = ablate("--json", "--batch", 4, "--result-filename", results, "--api-key", "hush")
+    keys = "--api-key", "it's hush", "hush"
+    printed = ablate("--json", *keys, "--batch", 4, "--result-filename", results)
     content, rows = rows_of(printed)
     maps = [f"{by} 1,024" for by in ("freq", "var", "blend")]
     labels = [f"pruned, {by}" for by in maps] + [f"prior, {by}" for by in maps[:2]]
