@@ -145,10 +145,10 @@ def test_a_serving_process_imports_nothing_that_only_builds_and_reports_need(bun
     (tmp_path / "head.py").write_text(
         "import sys\nfrom rdk.heads.sketch import sketch_head\n"
         "class Head(sketch_head.SketchHead):\n"
-        "    def best(self, *args):\n"
+        "    def argmax(self, *args):\n"
         "        heavy = {'datasets', 'pyarrow', 'matplotlib'} & set(sys.modules)\n"
         "        print('HEAVY', heavy, flush=True)\n"
-        "        return super().best(*args)\n"
+        "        return super().argmax(*args)\n"
     )
     flags = dict(
         speculative_rdk_method=tmp_path / "head.py", speculative_rdk_record=tmp_path / "record"
