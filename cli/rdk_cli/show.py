@@ -81,7 +81,7 @@ def _advise(bundle: Bundle, compare: str) -> None:
     elif chosen := recall(bundle):
         say(f"\n{chosen}\n`{compare}` decides anew, for your device, prompts and batch.")
         if about.is_best_head(chosen.setting):
-            say(f"{serve}:")
+            say(f"{serve}{'' if chosen.setting == about.best_head else ', which is that sketch'}:")
             show_commands(chosen)
             return
         _show_changes(chosen)
