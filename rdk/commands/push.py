@@ -37,11 +37,11 @@ def push(
     about = opened.about if statistics else without_statistics(opened.about)
     about = replace(about, models=_renamed(about.models, model, draft))
     pushed = Bundle(opened.path, msgspec.to_builtins(about), repo)
+    upload(pushed, model_card(pushed), public)
     for flag, name in (("--model", about.models.target), ("--draft", about.models.draft)):
         if name and os.path.isabs(name):
             message = f"the manifest names the folder {name}: {flag} gives its name on the hub"
             warnings.warn(message, RdkWarning, stacklevel=2)
-    upload(pushed, model_card(pushed), public)
     return pushed
 
 
