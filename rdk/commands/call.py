@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping
 
 from rdk.store.bundle import Bundle
 
-_WATCHERS = ("progress", "on_log", "on_result")
-
 
 def spelt_call(function: Callable[..., object], arguments: Mapping[str, object]) -> str:
-    """With the arguments that differ from their defaults."""
+    """With the arguments that differ from their defaults, but for callbacks, which only watch."""
     given = [
         f"{name}={_spelt(arguments[name])}"
         for name, parameter in inspect.signature(function).parameters.items()
-        if name not in _WATCHERS and arguments[name] != parameter.default
+        if not inspect.isfunction(parameter.default) and arguments[name] != parameter.default
     ]
     return f"rdk.{function.__name__}({', '.join(given)})"
 

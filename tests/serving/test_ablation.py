@@ -204,7 +204,8 @@ def test_a_gain_from_one_prompt_alone_is_within_the_noise():
 def test_the_result_of_a_call_names_it_and_no_secret(engine, bundles, tiny):
     engine()
     bundle, workload = bundles("eagle"), rdk.Workload(dataset_path=str(tiny.data), num_prompts=2)
-    found = rdk.ablate(bundle, ["--api-key", "hush"], workload, rows=["plain"], on_log=print)
+    watchers = dict(on_log=print, on_failure=print)
+    found = rdk.ablate(bundle, ["--api-key", "hush"], workload, rows=["plain"], **watchers)
     assert found.command == (
         f"rdk.ablate(bundle={bundle.reference!r}, server_args=['--api-key', 'SECRET'], "
         f"workload={workload!r}, rows=['plain'])"
