@@ -74,6 +74,7 @@ def test_it_learns_in_place_and_recovers_when_the_traffic_turns(
     monkeypatch.chdir(tmp_path)
     engine = MockEngine(AUTO, output)
     head, held = engine.head, engine.head.step.tensors()
+    addresses = [x.data_ptr() for x in held if not x.is_mkldnn]  # oneDNN hides its own
     assert agreement(head, 0) < 0.97
     for count in (10_240, 512):
         engine.serve(traffic(0, count, count))
@@ -89,6 +90,7 @@ def test_it_learns_in_place_and_recovers_when_the_traffic_turns(
     assert "has fallen" in caplog.text and min(seen) < 0.9 < 0.96 < seen[-1]
     assert agreement(head, 1) > 0.99
     assert all(map(operator.is_, held, head.step.tensors()))
+    assert addresses == [x.data_ptr() for x in head.step.tensors() if not x.is_mkldnn]
     assert engine.status()["refits"]["failed"] == 0 and not list(tmp_path.iterdir())
 
 
