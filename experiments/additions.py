@@ -12,11 +12,9 @@ import typer
 from torch import Tensor
 
 import rdk
-from experiments.common import record
+from experiments.common import TUNING, record
 from rdk.heads.boosted.boosted_head import BoostedHead, ContextHead
 from rdk.kernels.context import MATCHES
-
-TUNING = Path(__file__).parent / "prompts" / "tuning.jsonl"
 
 
 class Both(BoostedHead):

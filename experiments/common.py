@@ -12,6 +12,7 @@ from rdk.files import save_bytes
 from rdk.models.placement import choose_device
 
 RESULTS = Path(__file__).parent / "results"
+TUNING = Path(__file__).parent / "prompts" / "tuning.jsonl"
 OUT = Path("out")
 SMOL_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -19,6 +19,7 @@ from experiments.common import record
 from experiments.real_states import RealStates
 from experiments.rivals import full_rank, svd_sizes
 from experiments.widening import wider_sketch, wider_weight
+from rdk.evaluate.cards import SHEETS
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.setting import rank_near
 from rdk.heads.sketch.sketch_head import SketchHead
@@ -34,7 +35,7 @@ Steps = dict[str, Callable[[], object]]
 SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
 ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
 # For each µs, from the data sheet of the H100 SXM: bytes, 16-bit operations and 8-bit ones.
-READS, FLOPS, OPS = 3.35e6, 989e6, 1979e6
+READS, FLOPS, OPS = 1e6 * SHEETS["H100"][0], 1e6 * SHEETS["H100"][1], 1979e6
 
 
 def rivals(weight: Tensor) -> Callable[[Tensor], Steps]:

@@ -24,23 +24,24 @@ app = typer.Typer()
 
 def kept(head: SketchHead, hidden: Tensor, wanted: Tensor) -> dict[str, float]:
     """With every candidate rescored, and with those skipped that the top-1 path skips."""
-    tokens, counts = {}, []
-    for name, top_only in (("all", False), ("skipping", True)):
-        scored = [head.score(part, top_only) for part in hidden.split(4096)]
-        tokens[name] = agreement(torch.cat([head.step.argmax(*x) for x in scored]), wanted)
-        counts = [logits[:, len(head.hot) :].isfinite().sum(1) for logits, _ in scored]
-    return tokens | {"rescored": float(torch.cat(counts).float().mean())}
+    every, skipping = ([head.score(x, top) for x in hidden.split(4096)] for top in (False, True))
+
+    def share(scored: list[tuple[Tensor, Tensor]]) -> float:
+        return agreement(torch.cat([head.step.argmax(*x) for x in scored]), wanted)
+
+    counts = torch.cat([logits[:, len(head.hot) :].isfinite().sum(1) for logits, _ in skipping])
+    return dict(all=share(every), skipping=share(skipping), rescored=float(counts.float().mean()))
 
 
 def curve(name: str) -> list[dict[str, Any]]:
     real, rows = RealStates.load(name), []
     sets = {"tuning": real.tuning, "unseen": real.unseen}
     wanted = {prompts: top_rows(real.weight, hidden) for prompts, hidden in sets.items()}
-    dim = real.weight.shape[1]
+    dim, first_tokens = real.weight.shape[1], top_rows(real.weight, real.first)
     step = RANK_STEP * max(1, dim // 1024)
     for rank in range(step * round(dim / 5 / step), int(0.6 * dim), step):
         built = real.fitted(rank)
-        quick = quick_fit(real.output, real.first, top_rows(real.weight, real.first), built.setting)
+        quick = quick_fit(real.output, real.first, first_tokens, built.setting)
         fits = {"build": built, "auto": quick}
         for fit, prompts in (("build", "tuning"), ("build", "unseen"), ("auto", "unseen")):
             shares = kept(SketchHead(real.output, fits[fit]), sets[prompts], wanted[prompts])

@@ -14,7 +14,7 @@ import typer
 from torch import Tensor
 
 import rdk
-from experiments.common import OUT
+from experiments.common import OUT, TUNING
 from rdk.corpus.sources import Reader, as_corpus
 from rdk.decode.decoder import Decoder
 from rdk.evaluate.prompts import choose_documents, encode_prompts
@@ -27,7 +27,6 @@ from rdk.stats.moments import Moments
 from rdk.store.contents import statistics_of
 from rdk.tensor_files import load_tensors, save_tensors
 
-TUNING = Path(__file__).parent / "prompts" / "tuning.jsonl"
 CALIBRATION, ANSWER, MOST = 100_000, 128, 65_536  # tokens, tokens, and states of one set
 
 

@@ -32,9 +32,11 @@ class Document:
 def document(comparison: Comparison) -> Document:
     main = columns.main_table(comparison)
     sections = [Section("results", "Results", columns.explanation(comparison), [main])]
+    headers = list(main[0])
     if reach := comparison.reach:
         text = reach.summary() + " Most often out of reach:" * bool(reach.commonest)
         tables = [reach.table()]
+        headers += tables[0][0]
         sections.append(Section("reach", "The drafter's reach", text, tables, reach.examples()))
     if tables := _by_category(comparison):
         text = "Retention, in percent, on each category of prompts."
@@ -42,7 +44,6 @@ def document(comparison: Comparison) -> Document:
     if (missed := columns.missed_table(comparison))[1]:
         text = "Tokens that the full head drafted rightly and another head did not."
         sections.append(Section("missed", "Missed tokens", text, [missed]))
-    headers = main[0] + (reach.table()[0] if reach else [])
     chosen, recommendation = choice_of(comparison), comparison.recommendation
     settings = {name: str(x) for name, x in comparison.settings.items() if x is not None}
     return Document(

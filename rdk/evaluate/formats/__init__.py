@@ -33,9 +33,9 @@ def suffix_of(path: Path) -> str:
 
 def check_replaceable(path: Path) -> None:
     """So that no file of the user's is lost by a slip."""
-    if not suffix_of(path) and path.exists():
+    if not (suffix := suffix_of(path)) and path.exists():
         raise RdkError(f"will not overwrite {path}: give the report a suffix, such as .html")
-    if (ours := _OURS.get(suffix_of(path))) and path.is_file():
+    if (ours := _OURS.get(suffix)) and path.is_file():
         with path.open("rb") as file:
             if (start := file.readline(10_000)) and ours.encode() not in start:
                 raise RdkError(f"will not overwrite {path}: it is not a report")

@@ -101,16 +101,17 @@ class SketchFitter:
         gain = 2.0 ** math.ceil(math.log2(projection.abs().max()))
         projection = (projection / gain).bfloat16()
         bias = torch.cat(biases)
+        level = bias.median()
         return Sketch(
             projection=projection,
             gain=torch.tensor(gain),
             offset=(gain * projection.double() @ self._mean).float(),
             codes=torch.cat(codes),
             scale=torch.cat(scales).bfloat16(),
-            bias=(bias - bias.median()).bfloat16(),
+            bias=(bias - level).bfloat16(),
             length=self._length,
             centre=self._centre,
-            level=bias.median(),
+            level=level,
             error=torch.cat(errors).mean(),
         )
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rdk.kernels import RANK_STEP
 
-_RANK = 0.45  # of d: what a fit to few states needs at each width in docs/results.md
+_RANK = 0.45  # of d: what a fit to few states needs at each width in docs/speed.md
 _SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
 
 
