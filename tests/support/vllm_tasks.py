@@ -8,6 +8,7 @@ from collections import Counter
 from importlib import import_module
 
 import torch
+from torch.cpu import get_capabilities  # the real one, which a stand-in will replace
 from torch.utils._python_dispatch import TorchDispatchMode
 from vllm import LLM, EngineArgs, SamplingParams
 from vllm.platforms import current_platform
@@ -139,6 +140,14 @@ def sabotaged(prompts, new_tokens, how, **arguments):
         plugin.version = lambda package: "0.99.0"
         if how == "missing hook":
             del DraftModelSpeculator.get_draft_top_tokens
+    return answer(prompts, new_tokens, **arguments)
+
+
+def on_amx(prompts, new_tokens, **arguments):
+    """On a CPU that claims every feature for which vLLM has compiled operators of its own."""
+    features = dict.fromkeys(["avx512_f", "avx512_bf16", "amx_tile", "amx_fp16", "bf16"], True)
+    torch._C._cpu._get_cpu_capability = lambda: features
+    get_capabilities.cache_clear()
     return answer(prompts, new_tokens, **arguments)
 
 

@@ -11,6 +11,10 @@ _OPERATORS = torch.library.Library("_C", "FRAGMENT")
 
 
 def register():
+    # Every `torch.cpu._is_*_supported` asks this. With AMX or AVX-512, vLLM would call more of its
+    # compiled operators, and lay its caches out for them.
+    torch.cpu.get_capabilities = dict
+
     from vllm import _cpu_ops, _custom_ops
     from vllm.model_executor.kernels import linear
     from vllm.platforms import PlatformEnum
