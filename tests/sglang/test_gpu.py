@@ -24,6 +24,7 @@ from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded
 from tests.support.engine import CHAIN, TREE, run_engine, speculating
 from tests.support.sampling import exact_distribution, fit_p_value
 from tests.support.server import printed_line, serving
+from tests.support.smol import folder_of
 
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -146,7 +147,7 @@ def test_auto_swaps_its_head_inside_the_graphs(bundles, tmp_path, tree):
 @pytest.mark.parametrize("drafter", ["eagle", "eagle3-12288"])
 def test_the_printed_line_with_a_trained_drafter(outside_data, tmp_path, drafter):
     draft = outside_data / "drafters" / drafter
-    bundle = rdk.build(SMOL_135M, tmp_path / "bundle", draft=draft, tokens=30_000)
+    bundle = rdk.build(folder_of(SMOL_135M), tmp_path / "bundle", draft=draft, tokens=30_000)
     ids = Encoder(ModelSource(SMOL_135M).tokenizer, 49_152).prompt(
         Document("What is a comet?", "", "")
     )

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from huggingface_hub import snapshot_download
 
 import rdk
 from rdk.corpus.documents import Document
@@ -12,6 +11,7 @@ from rdk.models.source import ModelSource
 from rdk.store.bundle import MAPS, PROBS
 from tests.support.decoding import head_for, plain_greedy
 from tests.support.engine import CHAIN, run_engine, speculating
+from tests.support.smol import folder_of
 
 pytestmark = [pytest.mark.sglang, pytest.mark.xdist_group("smollm2")]
 
@@ -27,11 +27,7 @@ TOKENS = 32
 def smol(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smol")
     target, draft = (
-        snapshot_download(
-            f"HuggingFaceTB/SmolLM2-{size}-Instruct",
-            allow_patterns=["*.json", "*.txt", "model.safetensors"],
-        )
-        for size in ("360M", "135M")
+        folder_of(f"HuggingFaceTB/SmolLM2-{size}-Instruct") for size in ("360M", "135M")
     )
     bundle = rdk.build(target, folder / "bundle", draft=draft, tokens=1500, size=4096, device="cpu")
     encoder = Encoder(ModelSource(target).tokenizer, 49_152)

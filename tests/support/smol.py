@@ -3,7 +3,9 @@
 import functools
 import json
 from collections import Counter
+from pathlib import Path
 
+from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoTokenizer
 
 from rdk import Corpus
@@ -19,6 +21,14 @@ PLAIN = (
 )
 
 source_of = functools.cache(ModelSource)
+
+
+def folder_of(model):
+    """A SmolLM2 for an engine, which would list the files of a hub name. Some mirrors cannot."""
+    names = ("config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config")
+    for name in names:
+        hf_hub_download(model, f"{name}.json")
+    return str(Path(hf_hub_download(model, "model.safetensors")).parent)
 
 
 def smol_with(folder, template, special=(), plain=()):

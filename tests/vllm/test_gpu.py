@@ -8,7 +8,7 @@ import rdk
 from rdk.corpus.builtin import builtin_prompts
 from rdk.store.manifest import Models
 from tests.support.decoding import copying_prompts, decoded, plain_greedy
-from tests.support.smol import SMOL, source_of
+from tests.support.smol import SMOL, folder_of, source_of
 from tests.support.vllm import ON_GPU, run_engine, speculating
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
@@ -48,7 +48,7 @@ def test_auto_swaps_a_refit_into_the_graphs(outside_data, drafter, kind):
         traffic=(prompts[32:], [96] * 64),
         rdk={"head": "auto"},
         max_num_seqs=16,
-        **speculating(Models(SMOL, str(outside_data / "drafters" / drafter), kind)),
+        **speculating(Models(folder_of(SMOL), str(outside_data / "drafters" / drafter), kind)),
     )
     before = run["before"]
     first = sum(len(tokens) - 1 for tokens in before["tokens"]) / sum(before["cycles"])

@@ -10,7 +10,7 @@ from rdk.serving.auto import from_weights
 from rdk.store.manifest import Models
 from tests.support.decoding import head_for
 from tests.support.layouts import pair_of
-from tests.support.smol import SMOL, source_of
+from tests.support.smol import SMOL, folder_of, source_of
 from tests.support.vllm import ON_GPU, run_engine, speculating
 
 QUESTIONS = [
@@ -31,12 +31,13 @@ def test_output_is_plain_decodings_and_accept_length_is_our_decoders(
     if head == "auto":
         ours = from_weights("boosted", pair.drafter.output)
     else:
-        bundle = rdk.build(SMOL, tmp_path / "out", draft=draft, tokens=20_000 if ON_GPU else 1000)
+        tokens = 20_000 if ON_GPU else 1000
+        bundle = rdk.build(folder_of(SMOL), tmp_path / "out", draft=draft, tokens=tokens)
         head, ours = bundle.path, head_for(bundle, "boosted")
     turns = [[{"role": "user", "content": question}] for question in QUESTIONS]
     chat = source_of(SMOL).tokenizer.apply_chat_template
     prompts = chat(turns, add_generation_prompt=True, return_dict=False)
-    arguments = speculating(Models(SMOL, draft, pair.kind)) | dict(dtype="float32")
+    arguments = speculating(Models(folder_of(SMOL), draft, pair.kind)) | dict(dtype="float32")
     run = run_engine(prompts, [TOKENS] * len(prompts), rdk={"head": head}, **arguments)
 
     decoder, cycles = Decoder(pair, pair.drafter, rdk.TreeShape(3, 1, 4), Sampling()), 0
