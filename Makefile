@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 VLLM_VENV ?= $(VENV)-vllm
 SGLANG ?= 1.0.1
-VLLM ?= 0.35.0
+VLLM ?= 0.36.0
 BIN := $(VENV)/bin
 PIP = $(@D)/bin/pip --disable-pip-version-check install --quiet --no-warn-conflicts
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(<D)/bin/pytest -n 2
 TORCH := torch==2.13.0
+# An engine's version may be `latest`. That leaves no stamp, so each run asks for the newest.
+PIN = $(filter-out ==latest,==$*)
+STAMP = $(if $(PIN),touch $@)
 
 TARGET := HuggingFaceTB/SmolLM2-360M-Instruct
 DRAFT := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -60,9 +63,9 @@ $(VENV)/.dev: $(VENV)/.rdk
 # tests/support/standins takes the place of SGLang's compiled packages.
 $(VENV)/.sglang-%: $(VENV)/.dev tests/requirements-sglang.txt
 	$(PIP) --requirement tests/requirements-sglang.txt
-	$(PIP) --no-deps sglang==$* compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+	$(PIP) --no-deps --upgrade sglang$(PIN) compressed-tensors==0.18.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
 	rm -f $(VENV)/.sglang-*
-	touch $@
+	$(STAMP)
 
 # vLLM's requirements clash with SGLang's. Most of its files are never imported, so none is compiled.
 $(VLLM_VENV)/.vllm-%: PIP += --no-compile
@@ -71,9 +74,9 @@ $(VLLM_VENV)/.vllm-%: pyproject.toml tests/requirements-vllm.txt
 ifeq ($(shell command -v nvidia-smi),)
 	$(CPU_TORCH)
 	$(PIP) $(TORCH) --editable . pytest pytest-xdist --requirement tests/requirements-vllm.txt
-	$(PIP) --no-deps vllm==$* triton==3.9.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+	$(PIP) --no-deps --upgrade vllm$(PIN) triton==3.9.0 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
 else
-	$(PIP) vllm==$* --editable . pytest pytest-xdist
+	$(PIP) --upgrade vllm$(PIN) --editable . pytest pytest-xdist
 endif
 	rm -f $(VLLM_VENV)/.vllm-*
-	touch $@
+	$(STAMP)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import rdk
+from tests.support import requirements
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,3 +60,9 @@ def test_an_installed_copy_builds_a_bundle(bundles, tiny, tmp_path, way):
     assert rdk.open_bundle(tmp_path / "out").manifest["sketch"]
     for name in ("evaluate/formats/page.html", "corpus/prompts/unseen.jsonl", "__init__.pyi"):
         assert (tmp_path / "site/rdk" / name).exists()
+
+
+def test_no_later_engine_would_have_to_give_way():
+    ranges = requirements.ours()
+    assert "0.5.23" in ranges["sglang"] and "0.35.0" in ranges["vllm"]
+    assert {clause.operator for own in ranges.values() for clause in own} == {">="}
