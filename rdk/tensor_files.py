@@ -56,10 +56,14 @@ def as_vector(content: object, path: Path) -> Tensor:
     return content.detach()
 
 
-def save_pt(content: object, path: Path) -> None:
+def save_pt(content: object, path: Path, *, private: bool = False) -> None:
+    save_bytes(pt_bytes(content), path, private=private)
+
+
+def pt_bytes(content: object) -> bytes:
     # Through memory: torch would report a full disk as a RuntimeError about its archive.
     torch.save(content, buffer := io.BytesIO())
-    save_bytes(buffer.getvalue(), path)
+    return buffer.getvalue()
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
@@ -75,10 +79,14 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+def save_tensors(tensors: Mapping[str, Tensor], path: Path, *, private: bool = False) -> None:
+    save_bytes(safetensors_bytes(tensors), path, private=private)
+
+
+def safetensors_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     """With a digest of the tensors inside, which `load_tensors` checks."""
     plain = {key: value.cpu().contiguous() for key, value in tensors.items()}
-    save_bytes(save(plain, {_DIGEST: _tensors_digest(plain)}), path)
+    return save(plain, {_DIGEST: _tensors_digest(plain)})
 
 
 def _tensors_digest(tensors: Mapping[str, Tensor]) -> str:

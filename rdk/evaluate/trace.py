@@ -103,7 +103,7 @@ class Tracer:
             return tensors
         tensors = self._run(prompts, on_tokens)
         try:
-            save_tensors(tensors, cache.private_folder(cache.TRACES) / file.name)
+            save_tensors(tensors, cache.private_folder(cache.TRACES) / file.name, private=True)
             cache.trim(cache.TRACES, cache.limit(), self._in_use)
         except OSError as error:
             warnings.warn(f"cannot cache the trace: {error}", RdkWarning, stacklevel=2)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rdk.errors import RdkError
+from rdk.files import make_private
 
 TRACES, RECOMMENDATIONS = "traces", "recommendations"
 _LIMIT, _USUAL = "RDK_CACHE_GB", 4
@@ -23,7 +24,7 @@ def cache_root() -> Path:
 def private_folder(kind: str) -> Path:
     """For its owner alone, as a trace tells of the prompts."""
     (folder := cache_root() / kind).mkdir(0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    make_private(folder)
     return folder
 
 

@@ -147,6 +147,6 @@ def read_json(path: Path, kind: type[Stored]) -> Stored:
         raise RdkError(f"{path} is damaged, or not RDK's: {first_line(error)}") from error
 
 
-def write_json(content: Struct, path: Path) -> None:
+def write_json(content: Struct, path: Path, *, private: bool = False) -> None:
     text = json.dumps(msgspec.to_builtins(content), indent=2, allow_nan=False)
-    save_bytes(text.encode() + b"\n", path)
+    save_bytes(text.encode() + b"\n", path, private=private)

@@ -50,7 +50,7 @@ class Recommendation:
 def remember(recommendation: Recommendation, bundle: Bundle) -> None:
     try:
         file = private_folder(RECOMMENDATIONS) / _name(bundle)
-        save_bytes(msgspec.json.encode(recommendation), file)
+        save_bytes(msgspec.json.encode(recommendation), file, private=True)
     except (OSError, UnicodeError) as error:
         warnings.warn(f"cannot keep the recommendation: {error}", RdkWarning, stacklevel=2)
 
