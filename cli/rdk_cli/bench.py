@@ -16,6 +16,7 @@ import rdk
 from rdk.printing import printable
 from rdk.progress import Progress
 from rdk.serving.engine import LAUNCHERS, Options, launcher_of
+from rdk.serving.flags import naming_target
 from rdk.sglang.flags import FLAGS, HEAD_FLAGS, TOKEN_MAP, Flag
 from rdk_cli import options as o
 from rdk_cli.compare import present
@@ -25,7 +26,8 @@ from rdk_cli.invocation import command_line
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 _ROWS = (
     "What to time beside the full head: any head, HEAD:freq|var|blend for one map, auto, or plain "
-    "for no speculation. By default: pruned, prior, sketch, boosted and plain."
+    "for no speculation. By default: pruned, prior, sketch, boosted and plain; with no bundle, "
+    "auto and plain."
 )
 
 
@@ -45,15 +47,22 @@ def _longest(what: str, flag: str) -> Any:
     return _workload(f"The longest random {what}.", f"{flag}-len", flag)
 
 
+@o.each
+def _a_bundle_or_auto(name: Path) -> None:
+    if not Options(str(name)).is_auto:
+        rdk.open_bundle(name)
+
+
 def command(
     context: typer.Context,
     ablate: Annotated[
         Path | None,
         Option(
-            metavar="DIR",
-            help="Time this bundle's heads and maps against the full head and no speculation.",
+            metavar="DIR|auto",
+            help="Time this bundle's heads and maps, or the auto head, against the full head and "
+            "no speculation.",
             parser=o.path_or_repo,
-            callback=o.a_bundle,
+            callback=_a_bundle_or_auto,
         ),
     ] = None,
     rows: Annotated[list[str] | None, _ablation(_ROWS, metavar="NAME,...")] = None,
@@ -133,8 +142,7 @@ def command(
     if batch and told.batch:
         raise rdk.RdkError(f"--batch is {launcher.BATCH_FLAG}: give one of them")
     flags += [launcher.BATCH_FLAG, str(batch)] if batch else []
-    if not (ablate or told.model):
-        raise rdk.RdkError(f"name the target with {launcher.MODEL_FLAG}")
+    flags = flags if ablate else naming_target(launcher, flags)
     if ablate and (clash := next((flag.name for flag in chosen.values()), told.head_flag)):
         raise rdk.RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
     if chosen:

@@ -1,4 +1,4 @@
-"""`rdk bench`: one benchmark, or with --ablate several for each of a bundle's heads."""
+"""`rdk bench`: one benchmark, or with --ablate several for each of the heads to compare."""
 
 import re
 import shlex
@@ -14,12 +14,13 @@ from rdk.evaluate.results import Comparison, Row
 from rdk.evaluate.sweep import coverage_curves
 from rdk.files import StrPath
 from rdk.progress import Progress, silent
-from rdk.serving.ablation import Entrant, entrants
-from rdk.serving.benchmark import Bench, Benchmark
-from rdk.serving.engine import launcher_of
+from rdk.serving.ablation import Entrant, entrants, entrants_for_auto, is_auto
+from rdk.serving.benchmark import Bench, Benchmark, tokenizer_of
+from rdk.serving.engine import AUTO, Launcher, launcher_of
+from rdk.serving.flags import naming_target
 from rdk.serving.standings import Standings
 from rdk.serving.workload import Workload
-from rdk.store.bundle import open_bundle
+from rdk.store.bundle import Bundle, open_bundle
 from rdk.store.contents import statistics_of
 from rdk.store.recommendation import Recommendation
 
@@ -32,7 +33,8 @@ def bench(
     on_log: Callable[[str], None] = lambda line: None,
 ) -> Benchmark:
     """Start the engine with these command-line flags, and time it on the workload."""
-    return Bench(launcher_of(engine), server_args, workload or Workload()).run(server_args, on_log)
+    flags = naming_target(launcher := launcher_of(engine), server_args)
+    return Bench(launcher, flags, workload or Workload()).run(flags, on_log)
 
 
 def ablate(
@@ -51,28 +53,36 @@ def ablate(
     """Time the full head and the `rows`, each in `repeats` fresh engines. A failure keeps its row.
 
     A row is HEAD, HEAD:MAP, "auto", or "plain" for no speculation. The models and the draft's shape
-    are the bundle's, unless `server_args` names them. `progress` gets a run's label as it starts.
+    are the bundle's, unless `server_args` names them. With "auto" in the place of a bundle it
+    must, and the rows are that head and "plain". `progress` gets a run's label as it starts.
     """
     shown = tuple(shlex.split(without_secrets(shlex.join(server_args))))
     call = spelt_call(ablate, locals() | {"server_args": shown})
     within(1, 1000, "--repeats", repeats)
-    opened, launcher, workload = open_bundle(bundle), launcher_of(engine), workload or Workload()
+    launcher, workload = launcher_of(engine), workload or Workload()
+    opened = None if is_auto(bundle) else open_bundle(bundle)
     if clash := launcher.read(server_args).head_flag:
         raise RdkError(f"--ablate chooses each run's head itself: leave out {clash}")
-    asks_trust = opened.repo and opened.about.serving.trust_remote_code
-    if asks_trust and not launcher.read(server_args).trust_remote_code:  # a stranger may ask
-        raise RdkError(f"the models of {opened.repo} run their own code: give --trust-remote-code")
-    flags = [*launcher.model_flags(opened.about.models, opened.about.serving), *server_args]
+    if opened is None:
+        flags = server_args = naming_target(launcher, server_args)
+    else:
+        flags = _with_models(launcher, opened, server_args)
     if (told := launcher.read(flags)).kind is None:
-        raise RdkError(f"{opened.path} names no drafter: give {launcher.NAME}'s flags for one")
-    field = entrants(opened, told.kind, [rows] if isinstance(rows, str) else rows)
+        lacks = f"{opened.path} names no drafter" if opened else f"{AUTO} needs a drafter"
+        raise RdkError(f"{lacks}: give {launcher.NAME}'s flags for one")
+    names = [rows] if isinstance(rows, str) else rows
+    if opened is None:
+        field = entrants_for_auto(names, len(tokenizer_of(told)))
+    else:
+        field = entrants(opened, told.kind, names)
     bench = Bench(launcher, flags, workload)
-    statistics = statistics_of(opened) if opened.has_statistics else None
+    statistics = statistics_of(opened) if opened and opened.has_statistics else None
 
     def run(entrant: Entrant, repeat: int) -> Benchmark:
         on_log(f"RDK: running {entrant.row.label}")
-        for name in entrant.files:
-            opened.file(name)  # a stock engine would take a damaged one
+        if opened:
+            for name in entrant.files:
+                opened.file(name)  # a stock engine would take a damaged one
         result = bench.run(entrant.flags(launcher, flags), on_log)
         on_result(result := replace(result, label=entrant.row.label, repeat=repeat))
         return result
@@ -85,7 +95,7 @@ def ablate(
         "batch": told.batch,
     }
     comparison = Comparison([row for row, _ in field], "accept_length", settings)
-    comparison.bundle_hash, comparison.command = opened.digest, call
+    comparison.bundle_hash, comparison.command = opened.digest if opened else None, call
     if runs:
         standings = Standings(comparison.results, runs)
         is_greedy = not workload.extra_request_body.get("temperature")
@@ -113,6 +123,13 @@ def ablate(
             )
     comparison.warnings = _warnings(comparison.results)
     return comparison
+
+
+def _with_models(launcher: Launcher, bundle: Bundle, flags: Sequence[str]) -> list[str]:
+    asks_trust = bundle.repo and bundle.about.serving.trust_remote_code
+    if asks_trust and not launcher.read(flags).trust_remote_code:  # a stranger may ask
+        raise RdkError(f"the models of {bundle.repo} run their own code: give --trust-remote-code")
+    return [*launcher.model_flags(bundle.about.models, bundle.about.serving), *flags]
 
 
 def _in_rounds(

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rdk.corpus.encoder import Encoder
-from rdk.errors import RdkError
 from rdk.models.source import ModelSource
-from rdk.serving.engine import Answer, Batch, Launcher
+from rdk.serving.engine import Answer, Batch, Launcher, Told
+from rdk.serving.flags import naming_target
 from rdk.serving.process import Job, run_job
 from rdk.serving.workload import Workload, make_requests
 
@@ -38,13 +38,15 @@ class Benchmark:
         return {"backend": "engine", **{k: v for k, v in asdict(self).items() if k != "answers"}}
 
 
+def tokenizer_of(told: Told) -> Any:
+    return ModelSource(str(told.tokenizer), told.trust_remote_code).tokenizer
+
+
 class Bench:
     """One workload's requests, to be timed under any flags for the same model."""
 
     def __init__(self, launcher: Launcher, flags: Sequence[str], workload: Workload) -> None:
-        if (told := launcher.read(flags)).tokenizer is None or told.model is None:
-            raise RdkError(f"name the target with {launcher.MODEL_FLAG}")
-        tokenizer = ModelSource(told.tokenizer, told.trust_remote_code).tokenizer
+        tokenizer = tokenizer_of(launcher.read(naming_target(launcher, flags)))
         self._launcher, self._workload = launcher, workload
         self.requests, self.source = make_requests(workload, Encoder(tokenizer, len(tokenizer)))
         sampling = {"temperature": 0, "ignore_eos": not workload.disable_ignore_eos}

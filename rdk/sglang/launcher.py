@@ -112,6 +112,8 @@ def serve_command(
     models: Models, serving: Serving, options: Options, more: Sequence[str] = ()
 ) -> str:
     flags, more = model_flags(models, serving), current_spelling(more)
+    if flags == [MODEL_FLAG, _known(more).model_path]:  # the user's own flags say as much
+        flags = []
     if _is_bare_map(options) and serving.dtype is None:  # format 1 did not note it
         options = replace(options, method="pruned")  # so the plugin settles it
     ours, start = head_flags(options, flags + more), ["sglang", "serve"]
@@ -119,7 +121,7 @@ def serve_command(
         # Stock SGLang refuses a draft whose context is shorter, or whose dtype is another.
         start.insert(0, "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1")
         ours += ["--dtype", str(serving.dtype)]
-    return shlex.join([*start, *flags, *ours, *more])
+    return shlex.join([*start, *flags, *ours, *more] if flags else [*start, *more, *ours])
 
 
 def serve_line(bundle: Bundle) -> str:

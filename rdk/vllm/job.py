@@ -19,6 +19,7 @@ def _started(flags: list[str]) -> Iterator[tuple[Generate, dict[str, str]]]:
     if find_spec("vllm") is None:
         raise RdkError("vLLM is not installed: install RDK with its `vllm` extra")
     from vllm import LLM, EngineArgs, SamplingParams
+    from vllm.entrypoints.common.cli_args import make_arg_parser
     from vllm.platforms import current_platform
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -37,9 +38,11 @@ def _started(flags: list[str]) -> Iterator[tuple[Generate, dict[str, str]]]:
             histogram.update(dict(enumerate(cycles, 1)))
         return answers, dict(sorted(histogram.items()))
 
-    parser = EngineArgs.add_cli_args(FlexibleArgumentParser(prog="vllm"))
+    parser = make_arg_parser(FlexibleArgumentParser(prog="vllm"))  # all flags of `vllm serve`
     # An empty entry of ours lets a published draft load with vLLM's own head too.
     parsed = parser.parse_args(joined([*head_flags(Options(), flags), *flags]))
+    if parsed.model_tag not in (None, parsed.model):
+        raise RdkError(f"unrecognized arguments: {parsed.model_tag}")
     if parsed.speculative_config:
         parsed.per_request_spec_decode_metrics = "summary"
     llm = LLM.from_engine_args(EngineArgs.from_cli_args(parsed))

@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import shlex
+import shutil
 from collections import Counter
 from itertools import cycle
 from pathlib import Path
@@ -24,6 +26,8 @@ STEADY = (1.0, 1.01, 0.99)
 
 def head_in(flags):
     text = " ".join(Path(flag).name for flag in flags)
+    if re.search(r'head(": "| )auto', text):
+        return "auto"
     marks = dict(boosted="boosted", sketch="sketch", prior="probs", pruned="indices", full="spec")
     return next((head for head, mark in marks.items() if mark in text), "plain")
 
@@ -131,6 +135,57 @@ def test_the_plain_row_loses_the_drafter_and_keeps_the_rest(engine, bundles, tin
     assert started[1][1:] == [str(tiny.target), "--dtype", "float16"]
     (line,) = comparison.recommendation.commands[name]
     assert line.startswith(f"{name} serve") and line.endswith(f"{tiny.target} --dtype float16")
+
+
+USUAL = {
+    "sglang": "--speculative-algorithm EAGLE --speculative-draft-model-path DRAFT",
+    "vllm": """--speculative-config '{"method": "eagle", "model": "DRAFT"}'""",
+}
+AUTO = {
+    "sglang": "--speculative-rdk-head auto",
+    "vllm": """--additional-config '{"rdk": {"head": "auto"}}'""",
+}
+
+
+@pytest.mark.parametrize("winner", ["auto", "plain"])
+@pytest.mark.parametrize(
+    ("name", "naming"),
+    [("sglang", "--model-path "), ("sglang", ""), ("vllm", "--model "), ("vllm", "")],
+)
+def test_auto_needs_only_the_flags_of_a_server(engine, tiny, tmp_path, name, naming, winner):
+    started = engine(**{winner: 0.5})
+    flags = shlex.split(f"{naming}{tiny.target} --port 81 {USUAL[name]}")
+    words = ["--dataset-path", tiny.data, "--num-prompts", 8, "--engine-log", tmp_path / "log"]
+    words += ["--report", tmp_path / "report.html", "--json"]
+    content, rows = rows_of(run("bench", "--ablate", "auto", "--engine", name, *flags, *words))
+    assert list(rows) == [head_in(flags) for flags in started[:3]] == ["full", "auto", "plain"]
+    start = {"sglang": "sglang serve --model-path", "vllm": "vllm serve"}[name]
+    rest = f" {USUAL[name]} {AUTO[name]}" * (winner == "auto")
+    assert content["recommendation"]["commands"] == {
+        name: [f"{start} {tiny.target} --port 81{rest}"]
+    }
+
+
+def test_a_bundle_called_auto_is_a_bundle(engine, bundles, tiny, tmp_path, monkeypatch):
+    engine()
+    monkeypatch.chdir(tmp_path)
+    flags = [str(tiny.target), *USUAL["sglang"].split()]
+    workload = rdk.Workload(dataset_path=str(tiny.data), num_prompts=2)
+    (tmp_path / "auto").mkdir()
+    assert rdk.ablate("auto", flags, workload, repeats=1).bundle_hash is None
+    shutil.copytree(bundles("eagle").path, "auto", dirs_exist_ok=True)
+    found = rdk.ablate("auto", (), workload, rows=["sketch"], repeats=1)
+    assert found.bundle_hash == bundles("eagle").digest
+    with pytest.raises(rdk.RdkError, match=r"would take the bundle in \./auto"):
+        rdk.ablate("auto", (), workload, rows=["auto"])
+
+
+def test_auto_says_what_it_lacks(tiny):
+    words = ["bench", "--ablate", "auto", "--dataset-path", tiny.data, "--num-prompts", 1]
+    assert "name the target with --model-path" in error_of(*words)
+    assert "auto needs a drafter" in error_of(*words, tiny.target)
+    drafting = [tiny.target, *USUAL["sglang"].split()]
+    assert "the rows are full, auto, plain" in error_of(*words, *drafting, "--rows", "pruned")
 
 
 def test_a_row_that_fails_is_not_started_again(engine, ablate, tmp_path):

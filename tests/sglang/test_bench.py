@@ -8,12 +8,15 @@ import psutil
 import pytest
 
 import rdk
+from rdk.serving.ablation import entrants_for_auto
+from rdk.sglang import launcher
 from rdk.sglang.launcher import current_spelling
 from rdk.sglang.support import WITH_MTP
 from rdk.store.bundle import MAPS
 from tests.support.commands import RDK, run, run_apart
 from tests.support.engine import CHAIN, DEFAULTS, as_flags, environment, speculating
 from tests.support.engine_source import source_of
+from tests.support.server import serving
 
 pytestmark = pytest.mark.sglang
 
@@ -87,6 +90,19 @@ def test_ablation_keeps_the_other_runs_when_one_fails(bundles, tiny, tmp_path, e
     )
     assert "Load weight end" in log.read_text() and "Load weight end" not in printed.stderr
     assert "pruned, var 1,024 failed" in report.read_text()
+
+
+@pytest.mark.matrix
+def test_auto_is_ablated_with_a_servers_flags_and_its_line_serves(
+    bundles, tiny, tmp_path, engine_environment
+):
+    flags = as_flags(speculating(bundles("eagle"), CHAIN))
+    workload = rdk.Workload(dataset_path=str(tiny.data), num_prompts=2, sharegpt_output_len=12)
+    rows = rdk.ablate("auto", [*flags, *CPU], workload, repeats=1).results
+    assert [(row.head, row.identical) for row in rows] == [("full", 2), ("auto", 2), ("plain", 2)]
+    line = entrants_for_auto(["auto"], 1)[1].line(launcher, None, flags)
+    with serving(line, tmp_path) as server:
+        assert "RDK drafts with" in server.log and server.answer([5, 6, 7], 12)[1] > 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)

@@ -14,13 +14,15 @@ import pytest
 import requests
 
 import rdk
+from rdk.serving.ablation import entrants_for_auto
 from rdk.store.record import has_traffic, read_record
+from rdk.vllm import launcher
 from rdk.vllm.support import WITH_MTP
 from tests.support import tiny as models
 from tests.support.commands import run
 from tests.support.decoding import PROMPTS
 from tests.support.engine_source import source_of
-from tests.support.vllm import MACHINE, as_flags
+from tests.support.vllm import MACHINE, as_flags, speculating
 
 pytestmark = pytest.mark.xdist_group("commands")
 
@@ -129,6 +131,19 @@ def test_bench_runs_each_of_a_bundles_heads(bundles):
     assert [row["head"] for row in rows] == ["full", "sketch", "boosted", "plain"]
     assert ["accept_length" in row for row in rows] == [True, True, True, False]
     assert all(row["identical"] == 2 and row["token_ms"] for row in rows)
+
+
+@pytest.mark.matrix
+def test_bench_ablates_auto_with_a_servers_flags_and_its_line_serves(bundles, tmp_path):
+    flags = as_flags(speculating(bundles("eagle").about.models) | dict(tool_call_parser="hermes"))
+    printed = bench("--ablate", "auto", *flags, "--repeats", 1, "--json")
+    rows = json.loads(printed.stdout)["results"]
+    assert [(row["head"], row["error"]) for row in rows] == [
+        (head, None) for head in ("full", "auto", "plain")
+    ]
+    line = entrants_for_auto(["auto"], 1)[1].line(launcher, None, flags)
+    with serving(line, tmp_path / "log") as server:
+        assert served(*server, 24)[1]["rdk_head_info"] == 1
 
 
 @pytest.mark.matrix
