@@ -96,6 +96,7 @@ def command(
     ] = None,
     as_json: o.Json = False,
     report: o.Report = None,
+    force: o.Force = False,
     speculative_token_map: Annotated[str | None, _head_flag(TOKEN_MAP)] = None,
     speculative_weaker_drafter_probs: Annotated[str | None, _head_flag(FLAGS["probs"])] = None,
     speculative_rdk_head: Annotated[str | None, _head_flag(FLAGS["bundle"])] = None,
@@ -174,7 +175,7 @@ def command(
             watchers["on_failure"] = lambda row: _dimly(f"  {row.error}")
             comparison = rdk.ablate(ablate, flags, workload, engine=engine, **choices, **watchers)
         comparison.command = without_secrets(command_line(context))
-        present(comparison, as_json, report)
+        present(comparison, as_json, report, force)
         for warning in comparison.warnings:
             warn(warning)
         raise typer.Exit(any(row.error for row in comparison.results))

@@ -43,6 +43,7 @@ def command(
     max_new_tokens: o.NewTokens = 64,
     as_json: o.Json = False,
     report: o.Report = None,
+    force: o.Force = False,
     temperature: o.Temperature = 0.0,
     top_p: o.TopP = 1.0,
     top_k: o.TopK = None,
@@ -78,10 +79,15 @@ def command(
             **decoding,
         )
     comparison.command = command_line(context)
-    present(comparison, as_json, report)
+    present(comparison, as_json, report, force)
 
 
-def present(comparison: "rdk.Comparison", as_json: bool, report: Path | list[Path] | None) -> None:
+def present(
+    comparison: "rdk.Comparison",
+    as_json: bool,
+    report: Path | list[Path] | None,
+    force: bool = False,
+) -> None:
     from rdk.evaluate import columns
 
     if as_json:
@@ -103,6 +109,6 @@ def present(comparison: "rdk.Comparison", as_json: bool, report: Path | list[Pat
         if comparison.recommendation:
             show_commands(comparison.recommendation)
     for file in [report] if isinstance(report, Path) else report or ():
-        rdk.write_report(comparison, file)
+        rdk.write_report(comparison, file, force=force)
         if not as_json:
             say(f"Report: {file}")

@@ -6,11 +6,14 @@ from typer import Context
 
 
 def command_line(context: Context) -> str:
-    """With the options that differ from their defaults, and any that go on to an engine."""
+    """With the options that differ from their defaults, and any that go on to an engine.
+
+    --force is left out: it was meant for the files that were there at the time.
+    """
     words = ["rdk", str(context.command.name)]
     for parameter in context.command.params:
         given = context.params.get(str(parameter.name))
-        if given is None or given == parameter.default:
+        if given is None or given == parameter.default or parameter.name == "force":
             continue
         flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, list | tuple) else [given]:

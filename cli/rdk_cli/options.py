@@ -8,16 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import rdk
 from rdk.arguments import DTYPES, check_model, one_of, parse_size, within
 from rdk.corpus.sources import check_exists
 from rdk.evaluate import formats
-from rdk.files import check_writable, real_path
+from rdk.files import real_path
 from rdk.maps import FORMATS
 from rdk.store.bundle import check_replaceable
 from rdk.store.hub import is_repo
+from rdk.store.overwrite import check_overwrite
 
 Check = Callable[[Any], object]
 
@@ -70,10 +71,11 @@ def _a_device(name: str) -> None:
         raise rdk.RdkError(f"device {name!r} is not available: name cpu, cuda, cuda:1 or auto")
 
 
-@each
-def _a_report(path: Path) -> None:
-    formats.check_replaceable(path)
-    check_writable(path)
+def _reports(context: Context, paths: list[Path] | None) -> list[Path] | None:
+    for path in paths or ():
+        formats.suffix_of(path)
+        check_overwrite(path, context.params["force"])
+    return paths
 
 
 MODEL_HELP = "The target: a hub name or a folder."
@@ -90,9 +92,11 @@ BundleIn = Annotated[
 ]
 BundleOut = Annotated[Path, Option(metavar="DIR", help="The new bundle.", callback=_replaceable)]
 FileOut = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
+_FORCE = "Replace files that RDK did not write, or that were changed since."
+Force = Annotated[bool, Option("--force", help=_FORCE, is_eager=True)]  # other callbacks read it
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 _REPORT = "Write a page (.html), tables (.csv, .md, .tex) or plots (.svg, .pdf, .png). Repeatable."
-Report = Annotated[list[Path] | None, Option(metavar="FILE", help=_REPORT, callback=_a_report)]
+Report = Annotated[list[Path] | None, Option(metavar="FILE", help=_REPORT, callback=_reports)]
 MapSize = Annotated[
     str | None,
     Option(

@@ -120,6 +120,22 @@ def test_csv_has_whole_numbers_and_no_formulas(written):
     assert origins == {(rdk.__version__, HASH, COMMAND)}
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONE])
+def test_no_cell_begins_a_formula_however_the_file_is_split(
+    written, comparison, delimiter, quoting
+):
+    befores = ["", "x;", "x\t", "x,", "x\n", "x\r", "x\r\n", "x; ", 'x;"', 'x"\t" ', ";;", " \t"]
+    for row in comparison.results:
+        names = [f"{before}{sign}A1" for before in befores for sign in "=+-@＝"]
+        row.categories = dict.fromkeys(names, row.figures)
+    comparison.command = "rdk compare 'a;=A1'"
+    with written(".csv").open(newline="") as file:
+        cells = [x for row in csv.reader(file, delimiter=delimiter, quoting=quoting) for x in row]
+    assert sum("A1" in cell for cell in cells) >= len(names)
+    assert not [cell for cell in cells if re.match(r'[\s"]*[-=+@＝]', cell)]
+
+
 def test_tex_is_tables_with_every_character_escaped(written):
     comments, body = written(".tex").read_text().split("\n\n", 1)
     assert all(fact in comments for fact in (rdk.__version__, HASH, COMMAND))
@@ -143,7 +159,9 @@ def test_tex_compiles_with_no_package(written, tmp_path):
 @pytest.mark.filterwarnings("ignore:matplotlib's fonts lack")
 def test_figures_are_what_their_names_say_and_carry_their_origin(written):
     svg = " ".join(ElementTree.parse(written(".svg")).getroot().itertext())
-    with Image.open(written(".png"), formats=["PNG"]) as png:
+    with Image.open(file := written(".png"), formats=["PNG"]) as png:
+        png.verify()  # each chunk's checksum
+    with Image.open(file) as png:
         notes = png.text["Description"]
     for text in (svg, notes):
         assert all(fact in text for fact in (rdk.__version__, HASH, COMMAND))
@@ -168,25 +186,70 @@ def test_a_measured_comparison_with_a_failed_row_and_no_intervals(comparison, wr
         written(".svg")
 
 
-def test_a_report_replaces_only_a_report_and_is_checked_first(bundles, written, tmp_path):
-    compare = ["compare", bundles("eagle").path, "--report"]
-    refusal = run(*compare, tmp_path / "table.docx", code=1).stderr
+def test_a_report_is_checked_before_the_work(bundles, written, tmp_path):
+    folder = bundles("eagle").path
+    refusal = run("compare", folder, "--report", tmp_path / "table.docx", code=1).stderr
     assert refusal.startswith("error: cannot write") and ".tex, .svg, .pdf or .png" in refusal
     with pytest.raises(rdk.RdkError, match="name ends in"):
         written(".txt")
     with pytest.warns(rdk.RdkWarning, match="no suffix"):
-        assert (bare := written("")).read_text().startswith("<!doctype html>")
-    assert "will not overwrite" in error_of(*compare, bare)
-    for suffix in (".csv", ".md", ".tex"):
-        (own := tmp_path / f"own{suffix}").write_text("mine\n")
-        assert error_of(*compare, own).endswith("it is not a report")
-        assert "--limit" in error_of(*compare, written(suffix), "--limit", 0)  # the next check
+        assert written("").read_text().startswith("<!doctype html>")
+    (own := tmp_path / "own.html").write_text("mine\n")
+    for words in (["compare", folder, "--report"], ["bench", "--ablate", folder, "--report"]):
+        assert "--force" in error_of(*words, own)
+        for allowed in ([written(".md")], [own, "--force"]):
+            assert "batch must be" in error_of(*words, *allowed, "--batch", 0)  # the next check
+
+
+@pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
+@pytest.mark.parametrize("suffix", [".html", ".md", ".tex", ".csv", ".svg", ".pdf", ".png"])
+def test_a_report_is_replaced_only_while_it_is_as_written(written, comparison, tmp_path, suffix):
+    for row in comparison.results:
+        row.categories = {}  # fewer plots
+    first = (file := written(suffix)).read_bytes()
+    assert list(tmp_path.iterdir()) == [file]
+    file = file.rename(tmp_path / f"moved{suffix}")
+    comparison.bundle_hash = "7a" * 32
+    rdk.write_report(comparison, file)
+    assert file.read_bytes() != first
+    middle = len(first) // 2
+    for theirs in (b"mine", first + b"\n", first[:middle] + b"edit" + first[middle + 4 :]):
+        file.write_bytes(theirs)
+        with pytest.raises(rdk.RdkError, match="force=True"):
+            rdk.write_report(comparison, file)
+        assert file.read_bytes() == theirs
+    rdk.write_report(comparison, file, force=True)
+    assert file.read_bytes() != theirs
+
+
+@pytest.mark.filterwarnings("ignore::rdk.RdkWarning")
+def test_what_goes_into_a_paper_names_no_folder(written, comparison, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "secret").mkdir()
+    target, prompts = "/secret/my secret/llama", ["/secret/a secret/p.jsonl", "secret/q.jsonl"]
+    source = ", ".join([*prompts, "acme/chats:train"])
+    flags = shlex.join(["--speculative-config", '{"model": "/secret/a secret/eagle"}'])
+    comparison.settings |= dict(target=target, source=source, flags=flags, tree="3/1/4")
+    comparison.advice = f"The head's best, from 20 prompts ({source}), in tokens/s."
+    comparison.warnings = ["it's failed: /secret/secret/map.pt isn't there"]
+    comparison.command = shlex.join(["rdk", "compare", "/secret/b", *prompts, "--x=~/secret/y"])
+    for row, place in zip(comparison.results[1:], ("one", "two"), strict=False):
+        row.map = f"/secret/{place}/map.pt"
+    tex = written(".tex").read_text()
+    assert "Draft heads for llama" in tex and "3/1/4" in tex and "two/map.pt" in tex
+    assert "(p.jsonl, q.jsonl, acme/chats:train), in tokens/s" in tex
+    assert "rdk compare b 'p.jsonl' q.jsonl '--x=y'" in tex
+    for suffix in (".tex", ".svg", ".pdf", ".png"):
+        content = written(suffix).read_bytes()
+        assert b"secret" not in content and "secret".encode("utf-16-be") not in content
+    assert comparison.settings["target"] == target
 
 
 def test_one_run_writes_several_reports_that_say_how_to_run_it_again(bundles, tmp_path):
     bundle, table, text = bundles("eagle"), tmp_path / "table.csv", tmp_path / "text.md"
     words = ["compare", bundle.path, "--limit", 2, "--head", "sketch", "--max-new-tokens", 4]
-    run(*(words := [*words, "--report", table, "--report", text]))
+    text.write_text("mine")
+    run(*(words := [*words, "--report", table, "--report", text]), "--force")
     row = next(csv.DictReader(table.read_text().splitlines()))
     assert shlex.split(row["command"]) == ["rdk", *map(str, words)]
     assert row["bundle_hash"] == bundle.digest and bundle.digest in text.read_text()

@@ -9,6 +9,7 @@ from rdk.evaluate.document import origin, title_of
 from rdk.evaluate.figures import figure_of, plots_of, styled
 from rdk.evaluate.results import Comparison
 from rdk.markup import one_line
+from rdk.store.overwrite import BLANK_SEAL, PNG_KEY
 
 
 def render(comparison: Comparison, suffix: str) -> bytes:
@@ -18,7 +19,12 @@ def render(comparison: Comparison, suffix: str) -> bytes:
     title, file = one_line(title_of(comparison)), io.BytesIO()
     with styled(draws_glyphs=suffix != ".svg"):
         if suffix == ".pdf":
-            metadata = {"Title": title, "Subject": facts, "CreationDate": None}
+            metadata = {
+                "Title": title,
+                "Subject": facts,
+                "Keywords": BLANK_SEAL,
+                "CreationDate": None,
+            }
             with PdfPages(file, metadata=metadata) as pages:
                 for plot in plots:
                     pages.savefig(figure_of([plot], comparison))
@@ -27,5 +33,6 @@ def render(comparison: Comparison, suffix: str) -> bytes:
             source = f"RDK {comparison.version}, bundle {(comparison.bundle_hash or '?')[:12]}"
             figure.supxlabel(source, x=0.99, ha="right", fontsize=6, color="#777777")
             metadata = {"Title": title, "Description": facts, "Date": None}
+            metadata[PNG_KEY if suffix == ".png" else "Identifier"] = BLANK_SEAL
             figure.savefig(file, format=suffix[1:], dpi=200, metadata=metadata)
     return file.getvalue()

@@ -32,7 +32,8 @@ _CHARACTER = r"""\providecommand{\rdkchar}[2]{\ifdefined\Umathcode
 
 def render(comparison: Comparison, suffix: str) -> bytes:
     content = document(comparison)
-    lines = [f"% {SIGNATURE}. With booktabs and graphicx, the tables get rules and fit the page."]
+    lines = [f"% {SIGNATURE}"]
+    lines += ["% With booktabs and graphicx, the tables get rules and fit the page."]
     lines += [f"% {name}: {one_line(fact)}" for name, fact in content.settings.items()]
     warnings = [f"Warning: {warning}." for warning in comparison.warnings]
     for section in (own for own in content.sections if own.name != "missed"):

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from rdk.evaluate.document import document
 from rdk.evaluate.figures import figure_of, plots_of, styled, to_svg
+from rdk.evaluate.formats import SIGNATURE
 from rdk.evaluate.results import Comparison
 from rdk.printing import printable
 
@@ -27,4 +28,5 @@ def render(comparison: Comparison, suffix: str) -> bytes:
     )
     environment.filters["tokens"] = re.compile(r"(?<=\d)  ").split  # each ends in its count
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(comparison=comparison, page=document(comparison), plots=plots).encode()
+    content = dict(comparison=comparison, page=document(comparison), plots=plots)
+    return template.render(content, signature=SIGNATURE).encode()
