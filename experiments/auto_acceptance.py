@@ -37,7 +37,7 @@ def scheduler(*args: Any, **kwargs: Any) -> None:
     from sglang.srt.managers.scheduler import run_scheduler_process
 
     stop = Path(os.environ["RDK_STOP"])
-    around(Learner, "_start", lambda original, learner: stop.exists() or original(learner))
+    around(Learner, "start", lambda original, learner: stop.exists() or original(learner))
     run_scheduler_process(*args, **kwargs)
 
 

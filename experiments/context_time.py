@@ -1,10 +1,10 @@
 """What the context adds to a draft step on a GPU, with 8,192 tokens in every request.
 
 A step is the kernel that extends each row's branch, and then states to top tokens. The weights
-are random. The text has the word frequencies of a language, so that there is much to match.
+are random. The text has the word frequencies of a language, and so have the drafts, so that there
+is much to match.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,7 +36,7 @@ def measure(
     zipf = 1 / torch.arange(1, sketch.vocab_size + 1)
     for slot in range(requests):
         history.start(slot, zipf.multinomial(WINDOW, replacement=True).tolist())
-    hidden = torch.randn(rows, sketch.dim, device=device, dtype=sketch.output.dtype)
+    hidden = 50 * sketch.output.rows(zipf.multinomial(rows, replacement=True))
     slots, tokens = torch.arange(requests, device=device), torch.arange(rows, device=device) % 8
     branch = boosted.kernels.grow(None, tokens, None)
     picks = each + tokens.view(requests, each) if each > 1 else None
@@ -45,7 +45,7 @@ def measure(
 
     def with_context() -> object:
         grown = None if is_block else boosted.kernels.grow(branch, tokens, picks, each)
-        context = replace(history.context(slots, grown), is_block=is_block)
+        context = history.context(slots, grown, is_block=is_block)
         return guesses(boosted.given(context), hidden, k)
 
     without = added_microseconds(lambda: guesses(sketch, hidden, k))

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+import triton
 import typer
 from torch import Tensor
 
@@ -19,10 +20,11 @@ from experiments.common import record
 from experiments.real_states import RealStates
 from experiments.rivals import full_rank, svd_sizes
 from experiments.widening import wider_sketch, wider_weight
-from rdk.evaluate.cards import SHEETS
+from rdk.evaluate.cards import SHEETS, Card
 from rdk.heads.sketch.quick import quick_fit
-from rdk.heads.sketch.setting import rank_near
-from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.heads.sketch.setting import full_rank as full_rank_of
+from rdk.heads.sketch.setting import rank_near, safe_rank
+from rdk.heads.sketch.sketch_head import SketchHead, operands_of
 from rdk.kernels import ALL_UP_TO
 from rdk.kernels.bars import bars
 from rdk.kernels.project import project
@@ -34,8 +36,7 @@ Steps = dict[str, Callable[[], object]]
 
 SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
 ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
-# For each µs, from the data sheet of the H100 SXM: bytes, 16-bit operations and 8-bit ones.
-READS, FLOPS, OPS = 1e6 * SHEETS["H100"][0], 1e6 * SHEETS["H100"][1], 1979e6
+EAGLE3 = 32_000, 4096
 
 
 def rivals(weight: Tensor) -> Callable[[Tensor], Steps]:
@@ -94,12 +95,14 @@ def floors(head: SketchHead, hidden: Tensor) -> dict[str, float]:
     (rank, hot, _), rows, size, dim = head.setting, len(hidden), head.vocab_size, head.dim
     logits, ids = (x[:, hot:] for x in head.score(hidden, top_only=True))
     rescored = ids[logits.isfinite()]
-    projecting = 2 * dim * (rank + hot) * max(1 / READS, rows / FLOPS)
-    scanning = size * max((rank / 4 + 4) / READS, 2 * rank * rows / OPS)
+    card = Card.known_as(torch.cuda.get_device_name()) or Card.named("H100")
+    reads, flops = (1e6 * rate for rate in SHEETS[card.name][:2])  # in 8 bits, twice the sums
+    projecting = 2 * dim * (rank + hot) * max(1 / reads, rows / flops)
+    scanning = size * max((rank / 4 + 4) / reads, rank * rows / flops)
     return {
         "rescored": len(rescored) / rows,
-        "floor": projecting + scanning + 2 * dim * len(rescored.unique()) / READS,
-        "4-bit_floor": size * dim * max(0.5 / READS, 2 * rows / FLOPS),
+        "floor": projecting + scanning + 2 * dim * len(rescored.unique()) / reads,
+        "4-bit_floor": size * dim * max(0.5 / reads, 2 * rows / flops),
     }
 
 
@@ -130,18 +133,58 @@ def measure(real: RealStates, share: float, size: int, dim: int) -> list[dict[st
     return results
 
 
+def as_served(real: RealStates, size: int, dim: int) -> list[dict[str, Any]]:
+    """`auto`'s head with no context: at full rank, refitted in that room, and exact."""
+    own_dim, results = real.weight.shape[1], []
+    real = replace(real, weight=real.weight[:size], order=real.order[real.order < size])
+    output = OutputLayer.of(weight := wider_weight(real.weight, size, dim))
+    blind = wider_sketch(quick_fit(real.output), size, dim, full_rank_of(dim))
+    first, refitted, exact = (SketchHead(output, blind) for _ in range(3))
+    fitted = wider_sketch(real.fitted(safe_rank(own_dim)), size, dim, safe_rank(dim))
+    refitted.take(output, fitted, operands_of(output, fitted, full_rank_of(dim)).tensors())
+    exact.sketch_pays = lambda rows, top_only: False
+    for rows in sorted([*ROWS, 32, 128]):
+        hidden, noise = F.pad(real.unseen[:rows], (0, dim - own_dim)), 50 * weight[-rows:]
+        steps: Steps = {
+            "first": partial(first.argmax, hidden),
+            "refitted": partial(refitted.argmax, hidden),
+            "refitted_top_k": partial(refitted.topk, hidden, K),
+            "exact": partial(exact.argmax, noise),
+            "full": partial(lambda states: (states @ weight.T).argmax(1), noise),
+        }
+        times = {name: added_microseconds(step) for name, step in steps.items()}
+        results.append(dict(V=size, d=dim, rows=rows) | times)
+        print({name: round(value, 1) for name, value in results[-1].items()}, flush=True)
+    return results
+
+
+def by_stage(real: RealStates, share: float) -> list[dict[str, Any]]:
+    """To set one version of Triton beside another."""
+    (size, dim), own_dim, results = SHAPES[0], real.weight.shape[1], []
+    fitted = wider_sketch(real.fitted(rank_near(share, own_dim)), size, dim, rank_near(share, dim))
+    sketch = SketchHead(OutputLayer.of(wider_weight(real.weight, size, dim)), fitted)
+    for rows in (1, 16, 64):
+        hidden = F.pad(real.unseen[:rows], (0, dim - own_dim))
+        steps = {"sketch": partial(sketch.argmax, hidden)} | stages(sketch, hidden)
+        times = {name: added_microseconds(step) for name, step in steps.items()}
+        results.append(dict(rows=rows) | times)
+        print({name: round(value, 1) for name, value in results[-1].items()}, flush=True)
+    return results
+
+
 @torch.no_grad()
-def main(name: str, other: str, share: float = 0.375, auto_share: float = 0.4375) -> None:
-    """The ranks are shares of d. `auto_share` and the `other` drafter get the first shape."""
+def main(name: str, part: str = "rivals", share: float = 0.375) -> None:
+    """The rank is a share of d. The other parts are `served` and `stages`."""
     torch.manual_seed(0)
-    cases = [(name, share, shape) for shape in SHAPES]
-    cases += [(name, auto_share, SHAPES[0]), (other, share, SHAPES[0])]
-    results = [
-        {"margins": drafter} | row
-        for drafter, part, shape in cases
-        for row in measure(RealStates.load(drafter), part, *shape)
-    ]
-    record("head_speed_cuda", weights="random", unit="µs", results=results)
+    real, about = RealStates.load(name), dict(weights="random", margins=name, unit="µs")
+    if part == "stages":
+        record(f"head_stages_triton_{triton.__version__}", **about, results=by_stage(real, share))
+    elif part == "served":
+        rows = [row for shape in (SHAPES[0], EAGLE3) for row in as_served(real, *shape)]
+        record("head_as_served", **about, results=rows)
+    else:
+        rows = [row for shape in SHAPES for row in measure(real, share, *shape)]
+        record("head_speed_cuda", **about, results=rows)
 
 
 if __name__ == "__main__":

@@ -11,15 +11,15 @@ from experiments.formats import FORMATS, packed
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
-from rdk.serving.room import ROWS
+from rdk.serving.room import AUDITED
 
 SIZE, DIM = 128_256, 4096
 
 
 def main() -> None:
     plain = torch.randn(SIZE, DIM, device="cuda", dtype=torch.bfloat16).mul_(0.02)
-    states, results = torch.randn(ROWS, DIM).to(plain), []
-    fitted = quick_fit(OutputLayer.of(plain))
+    states, results = torch.randn(AUDITED, DIM).to(plain), []
+    fitted = quick_fit(OutputLayer.of(plain), torch.randn(2 * DIM, DIM))
     for name in (None, *FORMATS):
         output = OutputLayer.of(packed(plain, name).read(plain.dtype) if name else plain)
         head = SketchHead(output, fitted)

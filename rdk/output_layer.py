@@ -127,9 +127,13 @@ class OutputLayer:
 
         return replace(self, weight=_each_part(self.weight, joined), shard=None)
 
+    def map(self, move: Callable[[Tensor], Tensor]) -> "OutputLayer":
+        """With every tensor that is on the device moved so."""
+        target = None if self.target is None else self.target.map(move)
+        return replace(self, weight=_each_part(self.weight, move), target=target)
+
     def to(self, device: torch.device | str) -> "OutputLayer":
-        target = None if self.target is None else self.target.to(device)
-        return replace(self, weight=self.weight.to(device), target=target)
+        return self.map(lambda tensor: tensor.to(device))
 
 
 def _each_part(weight: Weight, change: Callable[[Tensor], Tensor]) -> Weight:

@@ -30,12 +30,13 @@ class Ranks:
         return Ranks(distributed.get_rank(), distributed.get_world_size(), group)
 
     @staticmethod
-    def apart() -> "Ranks":
-        """Of an engine's processes, in a new group: one thread can use it beside the engine."""
-        if not distributed.is_initialized() or distributed.get_world_size() == 1:
+    def among(ranks: list[int]) -> "Ranks":
+        """These of an engine's processes, in a new group: one thread can use it beside the engine.
+        No other process takes part, even in making it."""
+        if len(ranks) == 1:
             return Ranks()
-        group = distributed.new_group(backend="gloo")
-        return Ranks(distributed.get_rank(), distributed.get_world_size(), group)
+        group = distributed.new_group(ranks, backend="gloo", use_local_synchronization=True)
+        return Ranks(distributed.get_rank(group), len(ranks), group)
 
     def gather(self, own: T) -> list[T]:
         """Every rank's, on every rank."""

@@ -15,8 +15,8 @@ from rdk.output_layer import OutputLayer
 def fit_head(weight: Tensor, states: Tensor | None = None) -> Head:
     """A sketch head for `weight`, the [V, d] matrix that the drafter uses, and on its device.
 
-    It is fitted as `--speculative-rdk-head auto` fits it: from the weight alone, or better, with
-    some [..., d] `states` that the drafter gives to its head. Two thousand are enough.
+    It is fitted as `--speculative-rdk-head auto` fits it: from the weight alone, or at half the
+    size, with some [..., d] `states` that the drafter gives to its head. Two thousand are enough.
     """
     output = OutputLayer.of(weight)
     if not weight.numel() or not all(chunk.isfinite().all() for chunk in output.chunks()):

@@ -1,5 +1,7 @@
 """A draft head's time from its sizes, in microseconds. The constants are fitted to an H100."""
 
+from typing import NamedTuple
+
 from rdk.evaluate.cards import Card
 from rdk.heads.sketch.setting import Setting
 from rdk.kernels import ALL_UP_TO
@@ -21,3 +23,18 @@ def boosted_head(
     scan = max(setting.bytes(size, dim) / card.reads, sums)
     rescored = setting.candidates / (4 if topk == 1 and rows > ALL_UP_TO else 1)
     return 20 + scan + rows * (1.6 * rescored * dim / card.reads + 0.13) + 18 * block
+
+
+class HeadTimes(NamedTuple):
+    card: Card
+    size: int
+    dim: int
+    bytes_each: float
+    setting: Setting
+
+    def sketch_pays(self, rows: int, top_only: bool) -> bool:
+        exact = own_head(self.card, self.size, self.dim, self.bytes_each, rows, 1)
+        return (
+            boosted_head(self.card, self.size, self.dim, self.setting, rows, 2 - top_only)
+            < exact - 5
+        )

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rdk.kernels import operands
-from rdk.kernels.common import EXCLUDED, await_inputs, launch_options, scale_to
+from rdk.kernels.common import EXCLUDED, await_inputs, launch_options, power_of_two, scale_to
 
 SOFTNESS = tl.constexpr(operands.SOFTNESS)
 HOT_LEAD = tl.constexpr(operands.HOT_LEAD)
@@ -14,7 +14,7 @@ DEPTH = tl.constexpr(operands.DEPTH)
 
 @triton.jit
 def _row(start: tl.tensor, SIZE: tl.constexpr, other: tl.tensor) -> tl.tensor:
-    k = tl.arange(0, triton.next_power_of_2(SIZE))
+    k = tl.arange(0, power_of_two(SIZE))
     return tl.load(start + k, k < SIZE, other).to(tl.float32)
 
 

@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from rdk.kernels import reference
+from rdk.kernels import reference, reference_tap
 from rdk.linear import linear
 from rdk.quantised import Weight
 
@@ -18,6 +18,11 @@ def kernels_for(device: torch.device) -> ModuleType:
     if nvidia and find_spec("triton") and torch.cuda.get_device_capability(device)[0] >= 8:
         return import_module("rdk.kernels.fused")
     return reference
+
+
+def tap_kernels_for(device: torch.device) -> ModuleType:
+    """`tap`, or its twin in torch."""
+    return reference_tap if kernels_for(device) is reference else import_module("rdk.kernels.tap")
 
 
 def times(hidden: Tensor, weight: Weight) -> Tensor:

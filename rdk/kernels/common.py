@@ -34,6 +34,20 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
+def await_then_release(OVERLAP: tl.constexpr) -> None:
+    """As `await_inputs`, but the next kernel may at once read what was written before this one."""
+    if OVERLAP:
+        cuda.gdc_wait()
+        cuda.gdc_launch_dependents()
+
+
+@triton.constexpr_function
+def power_of_two(least: int) -> int:
+    """For use in a kernel. SGLang replaces `triton.next_power_of_2` with a plain function."""
+    return 1 << (least - 1).bit_length()
+
+
+@triton.jit
 def finite(logits: tl.tensor) -> tl.tensor:
     """As `reference.finite`."""
     return tl.where(logits > EXCLUDED, tl.minimum(logits, -EXCLUDED), EXCLUDED)

@@ -5,17 +5,18 @@ from torch import Tensor
 
 from rdk.kernels import ALL_UP_TO, reference
 from rdk.kernels.bars import bars
+from rdk.kernels.boost import boost
 from rdk.kernels.finish import argmax, finish
-from rdk.kernels.match import grow, match, matching
-from rdk.kernels.mix import mix
+from rdk.kernels.match import grow, match
 from rdk.kernels.operands import Operands
+from rdk.kernels.pick import pick
 from rdk.kernels.project import project
 from rdk.kernels.rescore import rescore
 from rdk.kernels.rounding import round_block
 from rdk.kernels.scan import scan
 from rdk.kernels.weights import product
 
-__all__ = ["Step", "grow", "match", "matching", "mix", "product", "round_block"]
+__all__ = ["Step", "boost", "grow", "match", "pick", "product", "round_block"]
 
 _ROWS = 4096  # at a time, which keeps every offset within int32
 
@@ -26,8 +27,8 @@ class Step(reference.Step):
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
 
-    def tensors(self) -> list[Tensor]:
-        return self.operands.tensors()
+    def take(self, tensors: list[Tensor]) -> None:
+        self.operands.take(tensors)
 
     def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         op = self.operands
@@ -37,7 +38,8 @@ class Step(reference.Step):
         ids = torch.empty(len(hidden), op.width, dtype=torch.long, device=hidden.device)
         with torch.cuda.device_of(hidden):
             for start in range(0, len(hidden), _ROWS):
-                part = [tensor[start : start + _ROWS] for tensor in (hidden, logits, ids)]
+                part = [hidden, logits, ids]
+                part = part if len(hidden) <= _ROWS else [x[start : start + _ROWS] for x in part]
                 z, lifted = project(op, *part)
                 winners, skips = scan(op, z), top_only and len(hidden) > ALL_UP_TO
                 bar = bars(op, winners, *part[:2]) if skips else None

@@ -12,6 +12,7 @@ class Levels:
 
     def __init__(self, levels: Tensor, scale: Tensor, bias: Tensor) -> None:
         self.values, self.scale, self.bias = levels.float(), scale.float(), bias.float()
+        self.rank = levels.shape[1]
         self.most = 64 if levels.is_cpu else 256  # states at a time, which bounds the memory
 
     def estimates(self, z: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ class Int8Levels(Levels):
     """
 
     def __init__(self, levels: Tensor, scale: Tensor, bias: Tensor) -> None:
-        self.scale, self.most = scale.float(), 32
+        self.scale, self.rank, self.most = scale.float(), levels.shape[1], 32
         self.bias = bias - 128 * self.scale * levels.sum(1)
         self._zeros, pixels = torch.zeros(len(levels), dtype=torch.long), [1, levels.shape[1], 1, 8]
         self.values = torch.ops.onednn.qconv_prepack(

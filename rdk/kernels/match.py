@@ -1,8 +1,5 @@
 """Find the earlier places in a request that end as the draft does now, and what followed them."""
 
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,128 +7,142 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from rdk.kernels import context as contexts
 from rdk.kernels.common import await_inputs, launch_options
-from rdk.kernels.context import LONGEST, MATCHES, WINDOW, Context, Matches
+from rdk.kernels.context import Context, Matches
+
+WINDOW = tl.constexpr(contexts.WINDOW)
+LONGEST = tl.constexpr(contexts.LONGEST)
+MATCHES = tl.constexpr(contexts.MATCHES)
+WARPS = 16  # for a program that holds a whole window
+# Of a kernel that takes `arguments`. An engine's batches must never cause a new compilation.
+UNSPECIALISED: dict[str, Any] = dict(
+    do_not_specialize=["width", "stride", "depth", "each", "by_slot"],
+    do_not_specialize_on_alignment=["slots", "branches"],
+)
+
+
+def arguments(context: Context, rows: int) -> tuple[Any, ...]:
+    """tokens, lengths, slots, branches, drafted, width, stride, depth, each and by_slot."""
+    tokens, branch = context.tokens, context.branch
+    if tokens.dtype != torch.int32 or not tokens.is_contiguous():
+        raise ValueError("a context's tokens must be contiguous int32")
+    sizes = (0, 0) if branch is None else (branch.stride(0), branch.shape[1])
+    branches = tokens if branch is None else branch
+    lengths = context.lengths if context.ends is None else context.ends
+    tensors = tokens, lengths.contiguous(), context.slots.contiguous(), branches, context.drafted
+    return *tensors, tokens.shape[1], *sizes, context.rows_each(rows), int(context.ends is None)
 
 
 @triton.jit
-def _token(
-    place: tl.tensor,
-    text: tl.tensor,
-    branch: tl.tensor,
-    length: tl.tensor,
-    first: tl.tensor,
-    wrap: tl.tensor,
-) -> tl.tensor:
-    """The request's text, and after it the row's branch. Before `first` there is nothing."""
-    where = tl.where(place < length, text + (place & wrap), branch + (place - length))
-    return tl.load(where, place >= first, -1)
+def text_of(
+    tokens: tl.tensor, length_at: tl.tensor, slot: tl.tensor, branch: tl.tensor, width: tl.tensor
+) -> tl.tuple:
+    """A request's tokens, and after them a `branch` of int32 or int64."""
+    length = tl.load(length_at, slot >= 0, 0).to(tl.int32)
+    words: tl.constexpr = branch.dtype.element_ty.primitive_bitwidth // 32
+    low_words = branch.to(tl.pointer_type(tl.int32), bitcast=True)
+    return tokens + slot.to(tl.int64) * width, low_words, length, width - 1, words
 
 
-@triton.jit(do_not_specialize=["width", "depth", "each", "by_slot"])
+@triton.jit
+def tokens_at(text: tl.tuple, place: tl.tensor) -> tl.tensor:
+    """Before the text's start there is -1."""
+    own, branch, length, wrap, words = text
+    where = tl.where(place < length, own + (place & wrap), branch + (place - length) * words)
+    return tl.load(where, place >= 0, -1)
+
+
+@triton.jit
+def match_keys(text: tl.tuple, end: tl.tensor) -> tl.tensor:
+    """For each column of the window before `end`: how many tokens before it are the latest ones,
+    times `WINDOW`, plus the column. The highest is the longest match, and the most recent."""
+    column = tl.arange(0, WINDOW)
+    running, keys = column >= 0, column
+    for back in range(1, LONGEST + 1):
+        latest = tokens_at(text, end - back)
+        earlier = tokens_at(text, tl.where(column >= back, end - WINDOW + column - back, -1))
+        running &= earlier == tl.where(latest >= 0, latest, -(2**31))
+        keys += tl.where(running, WINDOW, 0)
+    return keys
+
+
+@triton.jit
+def propose(text: tl.tuple, end: tl.tensor, followers: tl.tensor, keys: tl.tensor) -> tl.tuple:
+    """A row of `Matches`: its ids, and the three columns of its evidence.
+
+    Every reduction is over one axis of integers, which takes a warp one instruction.
+    """
+    keys = tl.where(followers >= 0, keys, 0)
+    best = tl.max(keys, 0)
+    pick = tl.arange(0, MATCHES)
+    found, sizes, won = tl.full((MATCHES,), -1, tl.int32), pick * 0 + 1, pick * 0
+    everyone = 0x10001
+    if best >= WINDOW:
+        # One sum counts both all matches and, in its upper half, the longest ones.
+        votes = tl.where(keys >= WINDOW, tl.where(keys >= (best & -WINDOW), 0x10001, 1), 0)
+        everyone = tl.sum(votes, 0)
+        for i in tl.static_range(MATCHES):
+            if best >= WINDOW:
+                token = tokens_at(text, end - WINDOW + (best & (WINDOW - 1)))
+                found = tl.where(pick == i, token, found)
+                sizes = tl.where(pick == i, best // WINDOW, sizes)
+                won = tl.where(pick == i, tl.sum(tl.where(followers == token, votes, 0), 0), won)
+                if i < MATCHES - 1:
+                    keys = tl.where(followers == token, 0, keys)
+                    best = tl.max(keys, 0)
+    share = tl.where(found >= 0, (won & 0xFFFF) / (everyone & 0xFFFF), 1.0)
+    return found, tl.log(sizes.to(tl.float32)), (won >> 16) / (everyone >> 16), tl.log(share)
+
+
+@triton.jit
+def store_matches(
+    text: tl.tuple, end: tl.tensor, ids: tl.tensor, evidence: tl.tensor, row: tl.tensor
+) -> None:
+    followers = tokens_at(text, end - WINDOW + tl.arange(0, WINDOW))
+    found, size, longest, share = propose(text, end, followers, match_keys(text, end))
+    cell = row * MATCHES + tl.arange(0, MATCHES)
+    tl.store(ids + cell, found)
+    tl.store(evidence + 3 * cell, size)
+    tl.store(evidence + 3 * cell + 1, longest)
+    tl.store(evidence + 3 * cell + 2, share)
+
+
+@triton.jit(**UNSPECIALISED)
 def _match(
     tokens: tl.tensor,
     lengths: tl.tensor,
     slots: tl.tensor,
     branches: tl.tensor,
-    ids: tl.tensor,
-    evidence: tl.tensor,
+    drafted: tl.tensor | None,
     width: tl.tensor,
+    stride: tl.tensor,
     depth: tl.tensor,
     each: tl.tensor,
     by_slot: tl.tensor,
-    WINDOW: tl.constexpr,
-    LONGEST: tl.constexpr,
-    MATCHES: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    ids: tl.tensor,
+    evidence: tl.tensor,
 ) -> None:
-    await_inputs(OVERLAP)
     row = tl.program_id(0)
-    slot = tl.load(slots + row // each).to(tl.int64)
-    length = tl.load(lengths + tl.where(by_slot > 0, slot, row // each)).to(tl.int32)
-    text, branch, end = tokens + slot * width, branches + row * depth, length + depth
-    start, wrap = end - WINDOW, width - 1
-    first = tl.maximum(start, 0)
+    slot = tl.load(slots + row // each)
+    length_at = lengths + tl.where(by_slot > 0, slot, row // each)
+    text = text_of(tokens, length_at, slot, branches + row * stride, width)
+    store_matches(text, text[2] + depth_of(drafted, depth), ids, evidence, row)
 
-    column = tl.arange(0, WINDOW)
-    follower = _token(start + column, text, branch, length, first, wrap)
-    running = follower >= 0
-    matched = tl.zeros((WINDOW,), tl.int32)
-    for back in range(1, LONGEST + 1):
-        latest = _token(end - back, text, branch, length, first, wrap)
-        earlier = _token(start + column - back, text, branch, length, first, wrap)
-        running &= (earlier == latest) & (latest >= 0)
-        matched += running.to(tl.int32)
 
-    keys = tl.where(matched > 0, matched * WINDOW + column, 0)
-    best = tl.max(keys, 0)
-    # One sum counts both all matches and, in its upper half, the longest ones.
-    votes = tl.where(matched > 0, tl.where(matched == best // WINDOW, 0x10001, 1), 0)
-    everyone = tl.maximum(tl.sum(votes, 0), 0x10001)
-    pick = tl.arange(0, MATCHES)
-    found, sizes, won = tl.full((MATCHES,), -1, tl.int32), pick * 0 + 1, pick * 0
-    for i in range(MATCHES):
-        best = tl.max(keys, 0)
-        token = _token(start + best % WINDOW, text, branch, length, first, wrap)
-        same = follower == token
-        keys = tl.where(same, 0, keys)
-        here = (pick == i) & (best > 0)
-        found = tl.where(here, token, found)
-        sizes = tl.where(here, best // WINDOW, sizes)
-        won = tl.where(here, tl.sum(tl.where(same, votes, 0), 0), won)
-
-    cell = row * MATCHES + pick
-    share = tl.where(found >= 0, (won & 0xFFFF) / (everyone & 0xFFFF), 1.0)
-    tl.store(ids + cell, found)
-    tl.store(evidence + 3 * cell, tl.log(sizes.to(tl.float32)))
-    tl.store(evidence + 3 * cell + 1, (won >> 16) / (everyone >> 16))
-    tl.store(evidence + 3 * cell + 2, tl.log(share))
+@triton.jit
+def depth_of(drafted: tl.tensor | None, depth: tl.tensor) -> tl.tensor:
+    return depth if drafted is None else tl.minimum(tl.load(drafted).to(tl.int32), depth)
 
 
 def match(context: Context, rows: int) -> Matches:
     """As `reference.match`."""
-    tokens, each = context.tokens, context.rows_each(rows)
-    branch = tokens if context.branch is None else context.branch.contiguous()
-    if (tokens.dtype, branch.dtype) != (torch.int32, torch.int32) or not tokens.is_contiguous():
-        raise ValueError("a context's tokens must be contiguous int32")
-    lengths = context.lengths if context.ends is None else context.ends
-    ids = torch.empty(rows, MATCHES, dtype=torch.long, device=tokens.device)
-    evidence = torch.empty(rows, MATCHES, 3, dtype=torch.float32, device=tokens.device)
-    with torch.cuda.device_of(tokens):
-        _match[(rows,)](
-            *(tokens, lengths.contiguous(), context.slots.contiguous(), branch),
-            *(ids, evidence, tokens.shape[1], context.depth, each, int(context.ends is None)),
-            WINDOW=WINDOW,
-            LONGEST=LONGEST,
-            MATCHES=MATCHES,
-            num_warps=16,
-            **launch_options(tokens.device),
-        )
-    return Matches(ids, evidence)
-
-
-@contextmanager
-def matching(context: Context, rows: int) -> Iterator[Matches]:
-    """Matching needs no hidden state, so it runs on a second stream, beside the block's kernels.
-
-    The matches are ready after the block. A CUDA graph captures the two streams as two branches.
-    """
     device = context.tokens.device
-    streams = torch.get_device_module(device)
-    main, second = streams.current_stream(device), _second_stream(device)
-    second.wait_stream(main)
-    with streams.stream(second):
-        matches = match(context, rows)
-    try:
-        yield matches
-    finally:
-        main.wait_stream(second)
-
-
-@functools.cache
-def _second_stream(device: torch.device) -> Any:
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        return torch.get_device_module(device).Stream(priority=-1)
+    ids = torch.empty(rows, contexts.MATCHES, dtype=torch.long, device=device)
+    evidence = torch.empty(*ids.shape, 3, dtype=torch.float32, device=device)
+    with torch.cuda.device_of(ids):
+        _match[(rows,)](*arguments(context, rows), ids, evidence, num_warps=WARPS)
+    return Matches(ids, evidence)
 
 
 @triton.jit(do_not_specialize=["depth", "each", "first"])

@@ -7,13 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rdk.kernels import RANK_STEP
+from rdk.kernels import RANK_STEP, rank_step
 from rdk.quantised import Weight
 
 PICKS = 4  # candidates from each slice
 MAX_CANDIDATES = 256
 MAX_TILE = 256  # tokens; the scan's tiles divide this
-_BLOCK = 32  # bytes of a row's codes that the scan takes at a time
 # The most that `finish` gives. At 1, a tree's node would tie with its parent, and could outlive it.
 SURE = 1 - 2.0**-20
 EXCLUDED = -(2.0**120)  # the bias of hot and padding tokens: finite, so that it can carry a tag
@@ -71,6 +70,9 @@ class Operands:
 
     The sketch's codes are [tile, block, row in tile, byte], so that each load of the scan is one
     run of memory. Its projection is [z's rows, in the order of `levels`; bridge; hot rows].
+
+    It may have room for a higher rank, so that fits of either rank can share one CUDA graph.
+    z is zero in the columns past `used`, and the kernels do not read them.
     """
 
     weight: Weight  # [V, d], the engine's own
@@ -78,6 +80,7 @@ class Operands:
     tokens: Tensor  # int64: of each row
     sketch: Sketch
     hot: Tensor  # int64 [H], tokens
+    used: Tensor  # int32 []: the sketch's own rank
     lifted: int  # the rows of the bridge, with their padding
     slices: int
     groups: int
@@ -90,6 +93,7 @@ class Operands:
 
     @property
     def rank(self) -> int:
+        """That there is room for."""
         return len(self.sketch.offset)
 
     @property
@@ -104,7 +108,15 @@ class Operands:
     def tensors(self) -> list[Tensor]:
         """All that a fit decides."""
         offset = [self.restored.offset] if self.restored else []
-        return [*vars(self.sketch).values(), self.hot, *offset]
+        return [*vars(self.sketch).values(), self.hot, self.used, *offset]
+
+    def take(self, tensors: list[Tensor]) -> None:
+        """From pinned memory, this does not wait for the device."""
+        pairs = list(zip(self.tensors(), tensors, strict=True))
+        if any(held.shape != new.shape for held, new in pairs):
+            raise ValueError("a fit can only replace one of the same shapes")
+        for held, new in pairs:
+            held.copy_(new, non_blocking=True)
 
     def check(self, hidden: Tensor) -> None:
         """The kernels compute addresses from these, and would read anything without a word."""
@@ -123,19 +135,21 @@ def arrange(
     candidates: int,
     tokens: Tensor | None = None,
     restored: Restored | None = None,
+    room: int | None = None,
 ) -> Operands:
-    """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`."""
+    """`candidates` is a power of two from `PICKS` to `MAX_CANDIDATES`. With `room` for a higher
+    rank, the sketch's own is a multiple of `rank_step(room)`."""
     size, device = len(sketch.codes), weight.device
     tokens = torch.arange(size, device=device) if tokens is None else tokens.to(device)
     rank, hot = len(sketch.offset), hot.to(device)
-    block = math.gcd(rank // 4, _BLOCK)
+    block, spare = rank_step(room or rank) // 4, (room or rank) - rank
     columns = torch.arange(rank, device=device).view(4, -1, block).transpose(0, 1).flatten()
     hot_rows = _padded(weight[hot])
     bias, bridge = sketch.bias.to(device, copy=True), hot_rows[:0]
     if restored is not None:
         bridge = _padded(restored.bridge.to(bridge))
         bias[len(weight) :] += restored.offset
-    projection = torch.cat([sketch.projection.to(bridge)[columns], bridge, hot_rows])
+    projection = F.pad(sketch.projection.to(bridge)[columns], (0, 0, 0, spare))
     # With a thousand groups or more, two likely tokens seldom share one.
     lanes = min(32, 1 << max(size // 1024, 1).bit_length() - 1)
     step = max(MAX_CANDIDATES // PICKS, MAX_TILE // lanes)
@@ -147,16 +161,17 @@ def arrange(
     codes = sketch.codes.to(device)[rows].view(-1, MAX_TILE, rank // 4 // block, block)
     as_fitted = ("gain", "length", "centre", "level", "error")
     ordered = Sketch(
-        projection=projection,
-        offset=sketch.offset.to(device)[columns],
-        codes=codes.transpose(1, 2).contiguous(),
+        projection=torch.cat([projection, bridge, hot_rows]),
+        offset=F.pad(sketch.offset.to(device)[columns], (0, spare)),
+        codes=F.pad(codes.transpose(1, 2), (0, 0, 0, 0, 0, spare // 4 // block)).contiguous(),
         scale=sketch.scale.to(device)[rows],
         bias=bias[rows].masked_fill(excluded.flatten(), EXCLUDED),
         **{name: getattr(sketch, name).to(device, copy=True) for name in as_fitted},
     )
     reach = len(hot) + int((~excluded).any(2).sum(1).clamp(max=PICKS).sum())
     sizes = len(bridge), slices, groups, lanes, reach
-    return Operands(weight, restored, tokens, ordered, tokens[hot], *sizes)
+    used = torch.tensor(rank, dtype=torch.int32, device=device)
+    return Operands(weight, restored, tokens, ordered, tokens[hot], used, *sizes)
 
 
 def _padded(rows: Tensor) -> Tensor:

@@ -47,11 +47,11 @@ def _store(
 def _project(
     hidden: tl.tensor,
     projection: tl.tensor,
+    used: tl.tensor,
     sketch: tl.tuple,
     results: tl.tuple,
     rows: tl.tensor,
     D: tl.constexpr,
-    COLUMNS: tl.constexpr,
     SIZES: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -59,11 +59,17 @@ def _project(
     SPLIT: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    m, n = tl.arange(0, BLOCK_M), tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    first = tl.program_id(0) * BLOCK_N
+    if first >= tl.load(used) and first < SIZES[0]:
+        return
+    m, n = tl.arange(0, BLOCK_M), first + tl.arange(0, BLOCK_N)
     # Each warp takes its own part of k. In one chain, the d / 16 dependent mma set the time.
     k = tl.arange(0, SPLIT)[:, None] * BLOCK_K + tl.arange(0, BLOCK_K)
     left = hidden + m[None, :, None] * D + k[:, None, :]
-    right = projection + tl.minimum(n, COLUMNS - 1)[None, None, :] * D + k[:, :, None]
+    right = projection + n[None, None, :] * D + k[:, :, None]
+    # The states once more, transposed. From Triton 3.8 on, a load that is also transposed in
+    # registers is not pipelined, and this kernel then takes 2.5 times as long.
+    turned = hidden + m[None, None, :] * D + k[:, :, None]
     parts = tl.zeros((SPLIT, BLOCK_M, BLOCK_N), tl.float32)
     overlaps = tl.zeros((SPLIT, BLOCK_M, BLOCK_M), tl.float32)  # the diagonal has the lengths
     await_inputs(OVERLAP)
@@ -72,7 +78,8 @@ def _project(
         inside = k < D - start
         states = tl.load(left + start, inside[:, None, :] & (m < rows)[None, :, None], 0.0)
         parts = tl.dot(states, tl.load(right + start, inside[:, :, None], 0.0), parts)
-        overlaps = tl.dot(states, tl.permute(states, 0, 2, 1), overlaps)
+        same = tl.load(turned + start, inside[:, :, None] & (m < rows)[None, None, :], 0.0)
+        overlaps = tl.dot(states, same, overlaps)
     squares = tl.sum(tl.where(m[:, None] == m, tl.sum(overlaps, 0), 0.0), 1, keep_dims=True)
     _store(tl.sum(parts, 0), squares, m[:, None], n[None, :], rows, sketch, results, SIZES)
 
@@ -114,12 +121,12 @@ def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[
     lifted = logits.new_empty(rows, op.lifted) if op.lifted else logits
     sketch, results = (own.gain, own.length, own.offset, op.hot), (z, lifted, logits, ids)
     tile, sizes = tiles(rows), (op.rank, op.lifted, len(op.hot), op.width)
-    options = dict(D=dim, COLUMNS=columns, SIZES=sizes, **tile, **launch_options(hidden.device))
+    options = dict(D=dim, SIZES=sizes, **tile, **launch_options(hidden.device))
     blocks = triton.cdiv(columns, tile["BLOCK_N"])
     if rows <= FEW:
-        _project[(blocks,)](hidden, own.projection, sketch, results, rows, **options)
+        _project[(blocks,)](hidden, own.projection, op.used, sketch, results, rows, **options)
     else:
         products = torch.mm(hidden, own.projection.T, out_dtype=torch.float32)
-        whole = triton.next_power_of_2(dim)
-        _spread[rows, blocks](hidden, products, sketch, results, BLOCK_D=whole, **options)
+        options |= dict(COLUMNS=columns, BLOCK_D=triton.next_power_of_2(dim))
+        _spread[rows, blocks](hidden, products, sketch, results, **options)
     return z, lifted

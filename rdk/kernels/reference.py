@@ -1,14 +1,14 @@
 """The draft step in plain torch: the path for every device without Triton, and the oracle."""
 
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rdk.kernels import ALL_UP_TO
-from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, Matches
-from rdk.kernels.levels import fastest
+from rdk.kernels import ALL_UP_TO, PICKED
+from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Boosted, Context, Matches
+from rdk.kernels.levels import Levels, fastest
 from rdk.kernels.operands import (
     DEPTH,
     EXCLUDED,
@@ -26,15 +26,28 @@ from rdk.quantised import Quantised, Weight
 class Step:
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
-        self._levels = fastest(operands.levels(), operands.sketch.scale, operands.sketch.bias)
         self._sizes = [operands.rank, operands.lifted, len(operands.hot)]
-        self._projection = operands.sketch.projection[: sum(self._sizes)].float()
         self._slices = torch.arange(operands.slices, device=operands.hot.device)[:, None]
+        with torch.inference_mode(False):  # a refit is copied in under either mode
+            self._levels, self._projection = self._unpacked()
 
-    def tensors(self) -> list[Tensor]:
-        """All that a fit decides."""
-        levels = [self._levels.values, self._levels.scale, self._levels.bias]
-        return [*self.operands.tensors(), *levels, self._projection]
+    def _unpacked(self) -> tuple[Levels, Tensor]:
+        """The CPU has no graphs, and so need not multiply the columns that a fit leaves unused."""
+        op, sketch = self.operands, self.operands.sketch
+        levels = op.levels()[:, : int(op.used) if op.used.is_cpu else op.rank].contiguous()
+        projection = sketch.projection[: sum(self._sizes)].float()
+        return fastest(levels, sketch.scale, sketch.bias), projection
+
+    def take(self, tensors: list[Tensor]) -> None:
+        """Copy in another fit's `Operands.tensors`, so that captured graphs stay valid."""
+        self.operands.take(tensors)
+        levels, projection = self._unpacked()
+        self._projection.copy_(projection)
+        if projection.is_cpu:
+            self._levels = levels
+            return
+        for name in ("values", "scale", "bias"):
+            getattr(self._levels, name).copy_(getattr(levels, name))
 
     def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         """[M, d] to exact float32 logits and their tokens, [M, width]: hot first, then candidates.
@@ -65,7 +78,7 @@ class Step:
         z = z * (sketch.gain * scale) - sketch.offset
         z, hot_logits = (z + 0.5).floor().nan_to_num().clamp(-127, 127), finite(hot_logits)
 
-        estimates = self._levels.estimates(z)
+        estimates = self._levels.estimates(z[:, : self._levels.rank])
         estimates = estimates.unflatten(1, (op.slices, op.groups // op.slices, op.lanes))
         winners = estimates.amax(3)
         best, group = winners.topk(PICKS)
@@ -134,14 +147,17 @@ def finite(logits: Tensor) -> Tensor:
 
 def match(context: Context, rows: int) -> Matches:
     """Where each row's latest tokens occurred before, and what followed there."""
-    slots = context.slots.long().repeat_interleave(context.rows_each(rows))
-    ends = context.lengths[context.slots.long()] if context.ends is None else context.ends
-    lengths, width = ends.repeat_interleave(context.rows_each(rows)), context.tokens.shape[1]
-    span = min(WINDOW, max([LONGEST, *lengths.tolist()]) if slots.is_cpu else max(width, LONGEST))
-    places = lengths[:, None] + torch.arange(-span, 0, device=slots.device)
+    slots, each = context.slots.long(), context.rows_each(rows)
+    ends = context.lengths[slots] if context.ends is None else context.ends
+    slots, lengths = slots.repeat_interleave(each), ends.repeat_interleave(each)[:, None]
+    width, branch = context.tokens.shape[1], context.branch
+    longest_text = int(lengths.max()) if slots.is_cpu and rows else width
+    span = min(WINDOW, max(LONGEST, longest_text + (0 if branch is None else branch.shape[1])))
+    places = lengths + context.depth + torch.arange(-span, 0, device=slots.device)
     text = context.tokens[slots[:, None], places % width].where(places >= 0, -1)
-    if context.branch is not None:
-        text = torch.cat([text, context.branch], 1)[:, -WINDOW:]
+    if branch is not None and branch.shape[1]:
+        drafts = branch.gather(1, (places - lengths).clamp(0, branch.shape[1] - 1))
+        text = text.where(places < lengths, drafts.int())
 
     running, matched = text >= 0, torch.zeros_like(text)
     for back in range(1, LONGEST + 1):
@@ -162,11 +178,6 @@ def match(context: Context, rows: int) -> Matches:
         facts = torch.cat([(best // WINDOW).log(), of_longest, of_all.log()], 1)
         evidence.append(facts.where(best > 0, 0))
     return Matches(torch.cat(ids, 1), torch.stack(evidence, 1))
-
-
-def matching(context: Context, rows: int) -> AbstractContextManager[Matches]:
-    """For use after the block, beside which the fused kernels find them."""
-    return nullcontext(match(context, rows))
 
 
 def grow(branch: Tensor | None, tokens: Tensor, picks: Tensor | None, first: int = 0) -> Tensor:
@@ -196,6 +207,30 @@ def mix(
     live = torch.cat([~hit.any(2), found >= 0], 1) & (values > -torch.inf)
     scaled = (values.where(live, 0) * numbers[0]).where(live, -torch.inf)  # keeps gradients finite
     return scaled, torch.cat([ids, found.clamp(min=0)], 1)
+
+
+def boost(
+    logits: Tensor, ids: Tensor, context: Context, foreign: Tensor, numbers: Tensor
+) -> Boosted:
+    """`match` and `mix`. A block is scored at once, but each step's matches depend on the tokens
+    before it, so its steps take turns."""
+    steps = context.rows_each(len(logits)) if context.is_block else 1
+    done: list[Boosted] = []
+    for step in range(steps):
+        if done:
+            context = replace(context, branch=grow(context.branch, done[-1].top, None))
+        matches = match(context, len(logits) // steps)
+        mixed, tokens = mix(logits[step::steps], ids[step::steps], matches, foreign, numbers)
+        done.append(Boosted(mixed, tokens, tokens.gather(1, mixed.argmax(1, keepdim=True))[:, 0]))
+    return Boosted(*(torch.stack(part, 1).flatten(0, 1) for part in zip(*done, strict=True)))
+
+
+def pick(products: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Of [M, rows] logits, the best in each strided group, and its token: [M, PICKED]."""
+    padded = F.pad(finite(products.float()), (0, -len(tokens) % PICKED), value=-torch.inf)
+    logits, lanes = padded.unflatten(1, (-1, PICKED)).max(1)
+    rows = lanes * PICKED + torch.arange(PICKED, device=lanes.device)
+    return logits, tokens[rows.where(rows < len(tokens), 0)]
 
 
 def round_block(columns: Tensor, feedback: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rdk.kernels.common import (
     EXCLUDED,
-    await_inputs,
+    await_then_release,
     finite,
     launch_options,
     sort_key,
@@ -68,7 +68,7 @@ def _rescore(
     groups, picks = tl.arange(0, BLOCK_G), first + tl.arange(0, EACH)
     found, found_ids = tl.full((EACH,), -float("inf"), tl.float32), tl.zeros((EACH,), tl.int64)
     found_ids += tl.load(tokens)
-    await_inputs(OVERLAP)
+    await_then_release(OVERLAP)
 
     own = winners + row * GROUPS + slice_ * per_slice
     keys = sort_key(tl.load(own + groups, groups < per_slice, EXCLUDED))

@@ -38,6 +38,7 @@ def _scan(
     codes: tl.tensor,
     scale: tl.tensor,
     bias: tl.tensor,
+    used: tl.tensor,
     z: tl.tensor,
     winners: tl.tensor,
     rows: tl.tensor,
@@ -64,9 +65,10 @@ def _scan(
     token_scale = tl.load(scale + n).to(tl.float32) / 32
     token_bias = tl.load(bias + n).to(tl.float32)
     sums = tl.zeros((BLOCK_N, BLOCK_M), tl.int32)
+    blocks = tl.load(used) // (4 * BYTES)
     await_inputs(OVERLAP)
 
-    for block in range(BLOCKS):
+    for block in range(blocks):
         levels = _levels(tl.load(own + block * TILE * BYTES), PTX)
         sums = tl.dot(levels, tl.load(query + block * 4 * BYTES), sums, out_dtype=tl.int32)
     estimates = sums.to(tl.float32) * token_scale[:, None] + token_bias[:, None]
@@ -90,7 +92,7 @@ def scan(op: Operands, z: Tensor) -> Tensor:
     sketch, rows, tile = op.sketch, len(z), tiles(len(z))
     winners = torch.empty(rows, op.groups, dtype=torch.float32, device=z.device)
     _scan[triton.cdiv(rows, tile["BLOCK_M"]), len(sketch.scale) // tile["BLOCK_N"]](
-        *(sketch.codes, sketch.scale, sketch.bias, z, winners, rows),
+        *(sketch.codes, sketch.scale, sketch.bias, op.used, z, winners, rows),
         TILE=MAX_TILE,
         BLOCKS=sketch.codes.shape[1],
         BYTES=sketch.codes.shape[3],

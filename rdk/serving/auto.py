@@ -1,58 +1,84 @@
 """The head that needs no bundle."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.boosted.bridge import Regression
 from rdk.heads.boosted.numbers import Numbers
+from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.quick import quick_fit
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
 from rdk.serving.room import KEPT
 from rdk.serving.tap import Lessons, without_context
-from rdk.store.record import has_traffic, read_record
+from rdk.store.record import has_traffic, vocab_size_of
+from rdk.store.record_parts import read_traffic
+
+logger = logging.getLogger(__name__)
 
 # For each head that can be fitted so: whether it restores rows, and whether it takes the context.
+# On top of the context, restored rows cost more time than they gain: see docs/auto.md.
 ADDITIONS = {
-    "boosted": (True, True),
+    "boosted": (False, True),
     "restored": (True, False),
     "context": (False, True),
     "sketch": (False, False),
 }
-_NO_BONUS = [0.0] * 7
+# The context's weights before the first refit, from experiments/first_head.py. They cost a drafter
+# that already copies well nothing.
+FIRST_WEIGHTS = [0.11, -0.52, 0.66, 0.09, 6.05, -0.03, -0.44]
 
 
 @torch.no_grad()
 def from_weights(name: str, output: OutputLayer) -> SketchHead:
-    """Until it has seen traffic, the context gives no bonus."""
     restores, takes_context = ADDITIONS[name]
-    if restores and output.target is not None and output.foreign.any():
+    if restores and (output.target is None or not output.foreign.any()):
+        raise RdkError("only a head that lacks tokens gets restored rows")
+    if restores and output.target is not None:
         bridge = Regression(output, output.target).bridge()
         output = RestoredLayer.joining(output, output.target, bridge, 0)
-    elif name == "restored":
-        raise RdkError("only a head that lacks tokens gets restored rows")
+    else:
+        output = replace(output, target=None)  # so that no refit copies it to the host
     if name == "sketch":
-        return SketchHead(output, quick_fit(output))
-    numbers = Numbers(weights=_NO_BONUS if takes_context else None)
-    return BoostedHead(output, quick_fit(output), numbers)
+        return SketchHead(output, _first_fit(output))
+    numbers = Numbers(weights=FIRST_WEIGHTS if takes_context else None)
+    return BoostedHead(output, _first_fit(output), numbers)
+
+
+def _first_fit(output: OutputLayer) -> FittedSketch:
+    """On the device, in the room that the engine keeps for its graphs and activations."""
+    with suppress(torch.OutOfMemoryError):
+        return quick_fit(output).map(Tensor.cpu)
+    logger.warning("RDK fits its first sketch on the host, as the device has too little room")
+    return quick_fit(output.to("cpu"))
 
 
 def open_to_context(head: BoostedHead) -> BoostedHead:
     """The context may pay on a server's traffic, though it did not on a bundle's."""
     if head.takes_context:
         return head
-    return BoostedHead(head.output, head.fitted, replace(head.numbers, weights=_NO_BONUS))
+    return BoostedHead(head.output, head.fitted, replace(head.numbers, weights=FIRST_WEIGHTS))
 
 
 def recorded_lessons(folder: Path) -> Lessons | None:
-    if not has_traffic(folder):
+    """Whatever of a record is whole. Nothing in it keeps a server from starting."""
+    try:
+        if not has_traffic(folder):
+            return None
+        calibration, _, left_out = read_traffic(folder, vocab_size_of(folder))
+    except (OSError, RdkError) as error:
+        logger.warning("RDK begins without its record: %s", error)
         return None
-    calibration = read_record(folder).calibration
+    for sentence in left_out:
+        logger.warning("RDK leaves out a part of its record: %s", sentence)
     if count := len(calibration.lessons):
         samples = [calibration.lessons, *filter(len, [calibration.trials])]
         names = ("hidden", "ids", "matches", "evidence")

@@ -2,30 +2,41 @@
 
 import logging
 import time
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+import torch
+
 from rdk.errors import RdkError
+from rdk.evaluate.cards import Card
+from rdk.evaluate.head_time import HeadTimes
 from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.head import Head
 from rdk.heads.registry import HEADS, head_class
+from rdk.heads.sketch.setting import Setting, safe_rank, shapes
+from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.kernels.context import WINDOW
 from rdk.maps.checks import load_probs
 from rdk.maps.load import read_map
 from rdk.models.marks import marks_of
-from rdk.models.source import ModelSource
+from rdk.ranks import Ranks
 from rdk.serving.auto import ADDITIONS, from_weights, open_to_context
 from rdk.serving.engine import Engine, Options
 from rdk.store.bundle import open_bundle
 from rdk.store.contents import restored_of, sketch_of
+from rdk.store.hub import is_repo, located
 from rdk.store.manifest import differ
 from rdk.store.materials import Shelf, make_head
 from rdk.store.origin import Origin
-from rdk.store.verdict import judge
 
 logger = logging.getLogger(__name__)
 
+_MANY = 1024  # rows of a draft step
 
-def check_files(options: Options, target: ModelSource) -> None:
-    """What can be refused before any weights are loaded."""
+
+def check_files(options: Options, model: str, trust_remote_code: bool = False) -> None:
+    """What can be refused before any weights are loaded. Only files make it read the target's."""
     name = options.head
     if options.learns and (name not in ADDITIONS or options.bundle is None):
         heads = ", ".join(ADDITIONS)
@@ -37,6 +48,15 @@ def check_files(options: Options, target: ModelSource) -> None:
         raise RdkError(f"the {name} head takes no token map or probabilities: name another")
     if uses_map and not options.token_map and options.bundle is None:
         raise RdkError(f"the {name} head needs a token map, or a bundle")
+    if uses_map or not (options.bundle is None or options.is_auto):
+        _check_against(options, name, model, trust_remote_code)
+
+
+def _check_against(options: Options, name: str, model: str, trust_remote_code: bool) -> None:
+    from rdk.models.source import ModelSource
+    from rdk.store.verdict import judge
+
+    target = ModelSource(model, trust_remote_code)
     vocabulary, notes = target.vocabulary_at_best()
     if options.bundle is not None and not options.is_auto:
         bundle = open_bundle(options.bundle)
@@ -53,6 +73,14 @@ def check_files(options: Options, target: ModelSource) -> None:
                 logger.warning("RDK: %s: %s", file, warning)
 
 
+def pinned(options: Options, ranks: Ranks) -> Options:
+    """A bundle on the hub at the first rank's commit: its `main` may move while the ranks start."""
+    if options.bundle is None or ranks.size == 1 or not is_repo(options.bundle):
+        return options
+    commit = ranks.gather(None if ranks.rank else located(options.bundle).name)[0]
+    return replace(options, bundle=f"{options.bundle.partition('@')[0]}@{commit}")
+
+
 def chosen_head(name: str, options: Options, engine: Engine) -> Head:
     started = time.monotonic()
     if options.is_auto:
@@ -61,8 +89,34 @@ def chosen_head(name: str, options: Options, engine: Engine) -> Head:
     else:
         head = _from_files(name, options, engine)
     if options.learns and name == "boosted" and isinstance(head, BoostedHead):
-        return open_to_context(head)
+        head = open_to_context(head)
+    logger.info("RDK drafts with the %s head: %.1f MB a step", name, head.bytes_per_step / 1e6)
+    if (restored := len(head.output) - len(head.weight)) or head.takes_context:
+        back = WINDOW * head.takes_context
+        logger.info("RDK restores %d rows here, and looks %d tokens back", restored, back)
+    if (shard := head.output.shard) is not None:
+        logger.info("RDK scans %d of the head's %d rows here", len(head.weight), shard.total)
+    if isinstance(head, SketchHead) and engine.device.type == "cuda" and not restored:
+        _choose_by_rows(head, lasting_setting(head, options))
     return head
+
+
+def lasting_setting(head: SketchHead, options: Options) -> Setting:
+    """`auto` begins at full rank, until it has seen enough states."""
+    return head.setting._replace(rank=safe_rank(head.dim)) if options.is_auto else head.setting
+
+
+def _choose_by_rows(head: SketchHead, setting: Setting) -> None:
+    """By the model of their times, and not by a clock, so that all ranks and all starts agree."""
+    layer, name = head.output, torch.cuda.get_device_name(head.output.device)
+    size = layer.shard.widest(len(layer), layer.device) if layer.shard else len(layer)
+    setting = setting._replace(hot=max(shapes(size))[0]) if layer.shard else setting
+    card = Card.known_as(name) or Card.named("H100")
+    times = HeadTimes(card, size, layer.dim, layer.row_bytes / layer.dim, setting)
+    head.sketch_pays = cache(times.sketch_pays)
+    most = max((rows for rows in range(1, _MANY + 1) if times.sketch_pays(rows, True)), default=0)
+    if most < _MANY:
+        logger.info("RDK uses the exact head beyond %d rows, where it is the faster", most)
 
 
 def _is_fitted(name: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -18,9 +18,8 @@ if TYPE_CHECKING:  # `rdk show` prints each engine's line without torch
 
     from rdk.drafters.kinds import TreeShape
     from rdk.drafters.outline import Outline
-    from rdk.heads.head import Head
-    from rdk.kernels.context import Context
     from rdk.output_layer import OutputLayer
+    from rdk.serving.runtime import Runtime
 
 LAUNCHERS = {"sglang": "rdk.sglang.launcher", "vllm": "rdk.vllm.launcher"}
 AUTO = "auto"  # in the place of a bundle
@@ -60,71 +59,31 @@ class Options:
         return "prior" if self.probs is not None else "pruned" if self.token_map else None
 
 
-@dataclass(frozen=True)
-class Cycle:
-    """Of a batch's real requests, once the target has verified their drafts."""
-
-    requests: list[str]  # their ids
-    tokens: Tensor  # [B, n]: the accepted drafts, and after them the target's own token
-    counts: Tensor  # [B]: how many of those are real
-    context: Context | None  # with all tokens up to the next draft, if it was asked for
-
-
-# The depth, the [requests, n, d] states, and in a tree with a context their [requests, n, depth]
-# branches. A block drafter gives all of its n steps at once, at depth 0.
-OnStates = Callable[[int, "Tensor", "Tensor | None"], None]
-OnCycle = Callable[[Cycle], None]
-
-
 class Engine(Protocol):
-    """One rank of a server. Its methods can be called once its KV cache is sized."""
+    """One rank of a server. `slots` and its methods can be used once its KV cache is sized."""
 
     models: Models
     serving: Serving
     device: torch.device
-    head_shape: tuple[int, int]  # the most rows on this rank, and their width
-    steps: int
-    topk: int
-    # Of a draft's steps, how many run at the end of the cycle before the one that verifies it.
-    steps_ahead: int
+    ranks: list[int]  # torch.distributed's, of the processes that share this drafter
+    head_shape: tuple[int, int]  # the most rows of the drafter's head on this rank, and their width
+    target_rows: int  # those of the target's head
     draft_revision: str | None
-    is_first_rank: bool
     samples_drafts: bool  # whether they are drawn from the head's distribution
-    fixed_shape: bool  # whether every cycle drafts `steps` deep
     has_metrics: bool  # whether this rank's prometheus_client series get served
+
+    @property
+    def slots(self) -> int:
+        """How many requests it can hold."""
 
     def output_layer(self) -> OutputLayer:
         """The drafter's head, or this rank's shard of it."""
 
-    def draft_with(self, head: Head) -> None:
-        """If the head `takes_context`, each call is `given` its requests' tokens."""
+    def attach(self, runtime: Runtime) -> None:
+        """Tell it of every event from now on, and draft with its head if it has one."""
 
     def probe(self, states: Tensor) -> bool:
         """Whether the drafter's last step, run on these [M, d] states, gives what our head did."""
-
-    def describe(self, hook: Callable[[], dict[str, Any]]) -> None:
-        """What `hook` returns becomes part of what the server says of itself."""
-
-    def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
-        """`before` they change or leave the device. What `changed` returns joins the reply."""
-
-    def watch_drafts(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
-        """`on_states` may run inside a CUDA graph, with padding at the end. `on_cycle` comes
-        after the next draft's `steps_ahead`, on the stream that drafts."""
-
-    def watch_results(
-        self, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
-    ) -> None:
-        """`on_accepted` gets a cycle's accepted drafts once the host has them. `on_idle` runs on
-        the stream that drafts, as often on one rank as on any other."""
-
-    def watch_requests(
-        self,
-        on_answer: Callable[[list[int]], None],
-        on_idle: Callable[[], None],
-        on_flush: Callable[[], None],
-    ) -> None:
-        """`on_flush` is also called as the server stops."""
 
 
 @dataclass(frozen=True)

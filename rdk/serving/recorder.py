@@ -1,81 +1,98 @@
-"""Which of a drafting engine's states are recorded, and when they are saved."""
+"""Saving a server's lessons and its answers' token counts, from a thread of its own."""
 
 import logging
-import time
-from collections.abc import Callable
+from collections import Counter, deque
+from concurrent.futures import Future
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import cycle as endlessly
 from pathlib import Path
-
-import torch
+from threading import Event, Lock
 
 from rdk.errors import RdkError
 from rdk.models.marks import marks_of
-from rdk.serving.engine import Cycle, Engine
-from rdk.serving.tap import WATCHED, Lessons, Tap
-from rdk.stats.accumulator import Accumulator
-from rdk.stats.calibration import Calibration
+from rdk.output_layer import OutputLayer
+from rdk.serving.engine import Engine
+from rdk.serving.host import HostProcess, described, in_thread
+from rdk.serving.room import SAMPLED
+from rdk.serving.tap import Lessons
+from rdk.stats.traffic import entry_of
 from rdk.store.record import RecordManifest, RecordWriter
+from rdk.store.record_parts import is_crowded, merge_parts
 
 logger = logging.getLogger(__name__)
 
-_PER_CYCLE = 4  # watched requests, in turn, so that the cost does not grow with the batch
-_HELD_OUT = (False, True, False, False, False, False)  # by order of arrival, so two are enough
-_IDLE, _BUSY = 10, 300  # seconds between two saves
+_EVERY = 3  # seconds between two saves
+_WAITING = 64  # batches of lessons, beyond which the oldest give way
 
 
-def start_recording(folder: Path, engine: Engine, tap: Tap) -> "Recorder | None":
-    """On the first rank."""
+def whole_head(engine: Engine) -> OutputLayer:
+    """As a record keeps it. Every rank must take part."""
     own = engine.output_layer()
-    # Every rank must take part.
-    output = replace(own.whole(), target=None if own.target is None else own.target.whole())
-    if not engine.is_first_rank:
-        return None
-    about = RecordManifest(
-        models=engine.models,
-        serving=engine.serving,
-        vocab_size=output.vocab_size,
-        shaping=output.transform,
-        draft_marks=marks_of(engine.models.draft or engine.models.target, engine.draft_revision),
-    )
-    # The writer may need the head again. Joined from all ranks, it would crowd this one's card.
-    writer = RecordWriter(folder, output.to("cpu") if own.shard else output, about)
-    accumulator = Accumulator(output.rows(torch.arange(1)), output.vocab_size)
-    recorder = Recorder(accumulator, writer.save, tap)
-    engine.watch_requests(accumulator.add_tokens, partial(recorder.save, _IDLE), recorder.save)
-    return recorder
+    whole = replace(own.whole(), target=None if own.target is None else own.target.whole())
+    return whole.to("cpu") if own.shard else whole  # it would crowd the first rank's card
 
 
 class Recorder:
-    def __init__(
-        self, accumulator: Accumulator, write: Callable[[Calibration], None], tap: Tap
-    ) -> None:
-        self.accumulator, self._write, self._tap = accumulator, write, tap.states
-        self._turn, self._unsaved = 0, False
-        self._saved_at = time.monotonic()
-        turns = endlessly(_HELD_OUT)
-        self._is_held_out = lru_cache(64 * WATCHED)(lambda request: next(turns))
+    """On the first rank. If a save fails, as on a full disk, a later one makes up for it."""
 
-    def on_cycle(self, cycle: Cycle, lessons: Lessons | None) -> None:
-        start = self._turn if self._turn < min(len(cycle.requests), WATCHED) else 0
-        rows = slice(start, start + _PER_CYCLE)
-        self._turn = rows.stop
-        for request, states in zip(cycle.requests[rows], self._tap[rows], strict=False):
-            self.accumulator.add_states(states, self._is_held_out(request))
-        if lessons:
-            self.accumulator.add_lessons(lessons)
-        self.save(_BUSY)
+    def __init__(self, folder: Path, output: OutputLayer, engine: Engine) -> None:
+        drafter = engine.models.draft or engine.models.target
+        about = RecordManifest(
+            models=engine.models,
+            serving=engine.serving,
+            vocab_size=output.vocab_size,
+            shaping=output.transform,
+            draft_marks=marks_of(drafter, engine.draft_revision),
+        )
+        self._writer, self._device = RecordWriter(folder, output, about), engine.device
+        self._arrived: deque[Lessons] = deque(maxlen=_WAITING)
+        self._answers: deque[list[int]] = deque()
+        self._batches: list[Lessons] = []
+        self._counts: Counter[int] = Counter()
+        self._saving, self._closed = Lock(), Event()
+        self.failure: str | None = None  # of the last save
+        self.add, self.add_answer = self._arrived.append, self._answers.append
+        self._thread = in_thread(self._keep_saving)
 
-    def save(self, interval: float = 0) -> None:
-        due = self.accumulator.changed or self._unsaved
-        if not due or time.monotonic() - self._saved_at < interval:
-            return
-        self._unsaved = True  # until the write is known to be whole: a signal may cut it short
-        self._saved_at = time.monotonic()
-        torch.get_device_module(self._tap.device).synchronize()  # drafting has a stream of its own
+    def check(self) -> None:
+        """Raises what has ended its thread."""
+        if self._thread.done():
+            self._thread.result()
+
+    def save(self) -> None:
+        with self._saving:
+            try:
+                while self._gather():
+                    self._writer.append(entry_of(self._batches, self._counts))
+                    self._batches, self._counts, self.failure = [], Counter(), None
+            except (OSError, RdkError) as error:
+                if self.failure is None:
+                    logger.error("RDK cannot save its record, and will try again: %s", error)
+                self.failure = described(error)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _gather(self) -> bool:
+        """Enough for one file. Returns whether there is anything."""
+        while self._answers:
+            self._counts.update(self._answers.popleft())
+        while self._arrived and sum(len(own["ids"]) for own in self._batches) < SAMPLED:
+            self._batches.append(self._arrived.popleft())
+        return bool(self._batches or self._counts)
+
+    def _keep_saving(self) -> None:
+        merge: Future[int] | None = None
+        damaged = 0
+        while not self._closed.wait(_EVERY):
+            self.save()
+            if merge is not None and merge.done():
+                damaged, merge = merge.result(), None  # unmerged, the files would fill the disk
+            if merge is None and self.failure is None and is_crowded(self._writer.folder, damaged):
+                merge = in_thread(self._merge)
+
+    def _merge(self) -> int:
+        process = HostProcess(self._writer.folder, self._device)
         try:
-            self._write(self.accumulator.take())
-            self._unsaved = False
-        except (OSError, RdkError) as error:  # a full disk must not take the server down
-            logger.error("RDK could not save its record: %s", error)
+            return process.call(merge_parts, self._writer.about.vocab_size)
+        finally:
+            process.close()

@@ -1,16 +1,15 @@
-"""The memory that a head needs to refit itself. `rdk estimate` reads it without torch."""
+"""The device memory that a head needs to refit itself. `rdk estimate` reads it without torch."""
 
-from rdk.batching import CHUNK
+from rdk.heads.sketch.setting import Setting, full_rank, shapes
 
-KEPT = 8192  # lessons that a learner holds
-ROWS = 128  # states in an audit
-_BUFFERS = 128 << 20  # the tap, the requests' tokens, and the workspaces of the GPU's libraries
+KEPT = 8192  # lessons that a learner holds, on the host
+SAMPLED = 1024  # states that the tap holds
+AUDITED = 64  # states in an audit
+_HISTORY = 64 << 20  # for the tokens of a thousand requests
 
 
 def room_for(rows: int, dim: int) -> tuple[int, int]:
-    """The most bytes that such a head holds on its device, and that a refit takes beside them."""
-    sketch = rows * (dim // 8 + 32) + 4 * dim**2
-    lessons = 2 * KEPT * dim
-    square, chunk = 8 * dim**2, 4 * min(CHUNK, rows) * dim  # float64 and float32 matrices
-    refit = max(13 * square, 7 * chunk + 4 * square) + 3 * sketch + 4 * lessons + 10 * ROWS * rows
-    return 2 * sketch + 2 * lessons + _BUFFERS, refit
+    """The bytes that such a head holds, and those that an audit takes beside them."""
+    sketch = Setting(full_rank(dim), *max(shapes(rows))).bytes(rows, dim) + 16 * rows
+    tap = 2 * SAMPLED * dim
+    return sketch + tap + _HISTORY, 2 * tap + 11 * AUDITED * rows

@@ -7,6 +7,7 @@ from typing import Any
 
 logger = logging.getLogger(__name__)
 
+PARTS = ("tap", "audit", "learner", "recorder")  # each can stop, while the server goes on
 OUTCOMES = ("taken", "worse", "failed")  # of a refit
 _SUMMARY = 300  # seconds between two summaries in the log
 _COUNTS = {
@@ -17,22 +18,39 @@ _COUNTS = {
 
 
 class Status:
-    def __init__(self, head: str, rank: int | None, bundle: str | None, metrics: bool) -> None:
+    def __init__(
+        self, head: str | None, rank: int | None, bundle: str | None, metrics: bool
+    ) -> None:
         self._about = {"head": head, "rank": rank, "bundle": bundle}
         self._counts, self._refits = Counter[str](), Counter[str]()
         self._agreement: float | None = None
+        self._stopped: dict[str, str] = {}
         self._logged_at = -float("inf")
         self._series = _series(self._about) if metrics else {}
 
     def to_json(self) -> dict[str, Any]:
         counts = {name: self._counts[name] for name in _COUNTS}
         refits = {outcome: self._refits[outcome] for outcome in OUTCOMES}
-        return self._about | counts | {"agreement": self._agreement, "refits": refits}
+        state = {"agreement": self._agreement, "refits": refits, "stopped": dict(self._stopped)}
+        return self._about | counts | state
 
-    def count(self, **more: int) -> None:
-        self._counts.update(more)
-        for name in more.keys() & self._series.keys():
-            self._series[name].inc(more[name])
+    def accepted(self, drafts: int, outside: int) -> None:
+        """Both count from the server's start."""
+        totals = {"accepted_drafts": drafts, "accepted_outside_vocabulary": outside}
+        for name, total in totals.items():
+            self._count(name, total - self._counts[name])
+
+    def set_stopped(self, part: str, cause: str | None) -> None:
+        """With no cause, it runs."""
+        self._stopped.pop(part, None)
+        self._stopped |= {part: cause} if cause else {}
+        if self._series:
+            self._series["stopped"].labels(part).set(cause is not None)
+
+    def _count(self, name: str, more: int) -> None:
+        self._counts[name] += more
+        if self._series:
+            self._series[name].inc(more)
 
     def refitted(self, outcome: str) -> None:
         self._refits[outcome] += 1
@@ -41,7 +59,7 @@ class Status:
 
     def audited(self, states: int, agreement: float) -> None:
         self._agreement = agreement
-        self.count(audited_states=states)
+        self._count("audited_states", states)
         if self._series:
             self._series["agreement"].labels(self._about["head"]).set(agreement)
         if time.monotonic() - self._logged_at >= _SUMMARY:
@@ -67,5 +85,9 @@ def _series(about: dict[str, Any]) -> dict[str, Any]:
     refits = prometheus.Counter("rdk_refits", "Refits of the head, by outcome.", ["outcome"])
     for outcome in OUTCOMES:
         refits.labels(outcome)
+    stopped = gauge("rdk_stopped", "1 for a part of RDK that an error has stopped.", ["part"])
+    for part in PARTS:
+        stopped.labels(part).set(0)
     text = "The share of recent states at which the head's top token is the exact head's."
-    return series | {"refits": refits, "agreement": gauge("rdk_audit_agreement", text, ["head"])}
+    agreement = gauge("rdk_audit_agreement", text, ["head"])
+    return series | {"refits": refits, "agreement": agreement, "stopped": stopped}

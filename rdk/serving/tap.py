@@ -1,124 +1,91 @@
 """The states that go through a server's draft head, and what the target made of them."""
 
-import zlib
-from dataclasses import replace
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from rdk.errors import RdkError
-from rdk.kernels.choice import kernels_for
-from rdk.kernels.context import MATCHES
+from rdk.kernels import samples as layout
+from rdk.kernels.choice import tap_kernels_for
+from rdk.kernels.context import MATCHES, Context, History
+from rdk.kernels.samples import Samples
 from rdk.output_layer import OutputLayer
-from rdk.serving.engine import Cycle
-from rdk.serving.room import KEPT
+from rdk.serving.host import in_thread
+from rdk.serving.room import AUDITED, SAMPLED
 
-WATCHED = 64  # requests at the front of a batch
-_BURST = 16  # cycles in a row that give lessons
-_RAREST = 64  # at least one burst in this many does
-_UNWRITTEN = -768.0
-
-# "hidden", the state; "ids", the target's token there, or -1 if it never got so far; the context's
-# "matches" and their "evidence"; and whether the row is "held_out" from fitting.
+# On the host: "hidden", the state; "ids", the target's token there, or -1 if it never got so far;
+# the context's "matches" and their "evidence"; whether the row is "held_out" from fitting; and the
+# number of its request, under "requests".
 Lessons = dict[str, Tensor]
 
 
+class Taken(NamedTuple):
+    states: Tensor  # on the device
+    lessons: Lessons | None
+    tally: list[int]  # as in `Samples`. All but the first count from the server's start
+
+
 class Tap:
-    """CUDA graphs write into it, and the host reads the rows of real requests alone."""
+    """The engine's CUDA graphs fill it. Between two `take`s, the host has one launch a cycle."""
 
-    def __init__(self, output: OutputLayer, steps: int, topk: int, steps_ahead: int = 1) -> None:
-        """Only a chain may have more than one step ahead."""
-        self._ahead = min(steps_ahead, steps)
-        self.steps, self._topk, device = steps, topk, output.device
-        depths = torch.arange(steps, device=device)
-        # A request's columns are its first state, and then `topk` for each later step.
-        depth_of = depths.repeat_interleave(topk)[topk - 1 :]
-        self._depths, self._beyond = depths, depths >= depth_of[:, None]
-        self._starts = 1 + depths[:-1] * topk
-        with torch.inference_mode(False):  # they are written under both modes
-            shape = (WATCHED, len(depth_of))
-            self.states = torch.zeros(*shape, output.dim, dtype=output.dtype, device=device)
-            self._branches = torch.zeros(*shape, steps, dtype=torch.int32, device=device)
-        self._match = kernels_for(device).match
-        self._cycles = self.positions = 0
-        self._before: tuple[list[str], Tensor] | None = None  # the last cycle's states ahead
+    def __init__(self, output: OutputLayer, slots: int, teaches: bool) -> None:
+        """Unless it `teaches`, its states are for the audit alone."""
+        device, size = output.device, SAMPLED if teaches else 2 * AUDITED
+        self.history, self._teaches = History(slots, output.vocab_size, device), teaches
+        self._samples = Samples.empty(size, output.rows(torch.arange(1)).to(output.dtype))
+        self._foreign, self._kernels = (
+            output.foreign.to(device, torch.int8),
+            tap_kernels_for(device),
+        )
+        self._streams: Any = torch.get_device_module(device)
+        self._stream = self._streams.Stream()
+        with torch.inference_mode(False):
+            pinned = partial(torch.empty_like, device="cpu", pin_memory=device.type == "cuda")
+            self._staged = Samples(*map(pinned, self._samples))
+        self._taken: Future[Taken] | None = None
 
-    def on_states(self, depth: int, states: Tensor, branch: Tensor | None) -> None:
-        if depth < self.steps:
-            start = depth and 1 + (depth - 1) * self._topk
-            states = states[:WATCHED, : self.states.shape[1] - start]
-            cells = slice(len(states)), slice(start, start + states.shape[1])
-            self.states[cells] = states
-            if branch is not None:
-                self._branches[cells][..., :depth] = branch[:WATCHED]
+    def note(self, hidden: Tensor, context: Context) -> None:
+        self._kernels.note(self._samples, self.history, context, hidden)
 
-    def mark(self) -> None:
-        mark_unwritten(self.states)
+    def verified(self, slots: Tensor, tokens: Tensor, counts: Tensor) -> None:
+        arguments = slots, tokens, counts, self._foreign, self._teaches
+        self._kernels.verified(self._samples, self.history, *arguments)
 
-    def check_written(self, depths: int) -> None:
-        """Whether a cycle since `mark` went through the head, in whatever graphs it ran."""
-        if not is_written(self.states, depths):
-            raise RdkError("the engine drafts without RDK's head, by a path that RDK does not know")
+    def steps(self) -> list[int]:
+        """The draft steps so far at depth 0, and those deeper. It waits for the device."""
+        return self._samples.tally[layout.FIRST_STEPS : layout.LATER_STEPS + 1].tolist()
 
-    def lessons(self, cycle: Cycle) -> Lessons | None:
-        """One for each request and step. As `positions` grows, fewer cycles give any."""
-        requests = cycle.requests[:WATCHED]
-        self._cycles, self.positions = self._cycles + 1, self.positions + len(requests)
-        stride = min(max(self.positions * self.steps // (2 * KEPT), 1), _RAREST)
-        if self._cycles // _BURST % stride:
-            self._before = None
-            return None
+    def take(self) -> None:
+        """Empty it. What it held goes to the host meanwhile, for `collect`."""
+        held = Samples(*(tensor.clone() for tensor in self._samples))
+        self._samples.tally[layout.FILLED].zero_()
+        (cloned := self._streams.Event()).record()
+        self._taken = in_thread(partial(self._on_host, held, cloned))
 
-        # This cycle's first states came at the end of the last one, perhaps in another row.
-        count, ahead = len(requests), self._ahead
-        firsts = self.states[:count, :ahead].clone()
-        (earlier, old), self._before = self._before or ([], firsts[:0]), (requests, firsts)
-        places = {request: count + row for row, request in enumerate(earlier)}
-        rows = [places.get(request, row) for row, request in enumerate(requests)]
-        held = [_is_held_out(request, self._cycles // 4) for request in requests]
-        host = torch.tensor([rows, held], pin_memory=firsts.is_cuda)
-        place, held_out = host.to(firsts.device, non_blocking=True)
+    def collect(self) -> Taken | None:
+        taken, self._taken = self._taken, None
+        return None if taken is None else taken.result()
 
-        tokens = F.pad(cycle.tokens[:count], (0, self.steps - cycle.tokens.shape[1]), value=-1)
-        counts = cycle.counts[:count, None]
-        hidden, reached = self._on_branch(tokens)
-        hidden[:, :ahead] = torch.cat([firsts, old])[place]
-        reached[:, :ahead] = place[:, None] >= count
-        reached &= self._depths < counts
-
-        context = cycle.context
-        assert context is not None
-        slots = context.slots[:count].long()
-        ends = context.lengths[slots, None] + (self._depths - counts).clamp(max=0)
-        slots = slots[:, None].expand_as(ends).flatten()
-        matches = self._match(replace(context, slots=slots, ends=ends.flatten()), len(slots))
-        return {
-            "hidden": hidden.flatten(0, 1),
-            "ids": tokens.where(reached, -1).flatten().int(),
-            "matches": matches.ids,
-            "evidence": matches.evidence,
-            "held_out": held_out[:, None].expand_as(ends).flatten().bool(),
-        }
-
-    def _on_branch(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Each step's state on the branch of these [B, steps] tokens, and whether it had one."""
-        states = self.states[: len(tokens)]
-        if self._topk == 1:  # a chain has but one branch
-            return states.clone(), torch.ones_like(tokens, dtype=torch.bool)
-        same = ((self._branches[: len(tokens)] == tokens[:, None]) | self._beyond).all(2)
-        found, row = same[:, 1:].view(len(tokens), self.steps - 1, self._topk).max(2)
-        columns = F.pad(self._starts + row, (1, 0))
-        return states.take_along_dim(columns[..., None], 1), F.pad(found, (1, 0), value=True)
-
-
-def mark_unwritten(states: Tensor) -> None:
-    states.fill_(_UNWRITTEN)
-
-
-def is_written(states: Tensor, depths: int) -> bool:
-    """Whether a draft of this depth has reached these [requests, n, d] since they were marked."""
-    return not (states[0, : min(depths, 2)] == _UNWRITTEN).all(1).any()
+    def _on_host(self, held: Samples, cloned: Any) -> Taken:
+        cloned.synchronize()
+        with self._streams.stream(self._stream):
+            filled = (tally := self._staged.tally.copy_(held.tally).tolist())[layout.FILLED]
+            if not (self._teaches and filled):
+                return Taken(held.states[:filled], None, tally)
+            states, keys, _, ids, matches, evidence = (
+                staged[:filled].copy_(own[:filled]).clone()
+                for staged, own in zip(self._staged[:-1], held, strict=False)
+            )
+        requests = keys >> layout.REQUEST_SHIFT
+        # One in six stretches of a request is held out, as neighbouring states resemble each other.
+        stretches = (keys & (1 << layout.REQUEST_SHIFT) - 1) >> layout.LENGTH_SHIFT + 3
+        lessons = dict(
+            hidden=states, ids=ids, matches=matches, evidence=evidence, requests=requests
+        )
+        lessons["held_out"] = (requests + stretches) % 6 == 0
+        return Taken(held.states[:filled], lessons, tally)
 
 
 def without_context(hidden: Tensor, ids: Tensor) -> Lessons:
@@ -129,8 +96,3 @@ def without_context(hidden: Tensor, ids: Tensor) -> Lessons:
         "evidence": torch.zeros(len(ids), MATCHES, 3),
         "held_out": torch.arange(len(ids)) % 6 == 0,
     }
-
-
-def _is_held_out(request: str, stretch: int) -> bool:
-    """One in six stretches of a request: neighbouring states resemble each other."""
-    return (zlib.crc32(request.encode()) + stretch) % 6 == 0

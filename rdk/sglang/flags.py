@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,22 +60,25 @@ def take(values: dict[str, Any]) -> Options | None:
     return Options(**given) if given else None
 
 
-def with_token_map(options: Options, name: str | None) -> Options:
-    """Like SGLang, take OWNER/REPO/FILE from the hub if there is no such path."""
+def with_token_map(
+    options: Options, name: str | None, first_ranks: Callable[[str], str] = str
+) -> Options:
+    """Like SGLang, take OWNER/REPO/FILE from the hub if there is no such path. `first_ranks` gives
+    the commit that the first rank found."""
     hub = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)/([\w.-]+)", name := os.fspath(name or ""))
     if hub is None or Path(name.partition("/")[0]).exists():
         return replace(options, token_map=name or None)
     from huggingface_hub import hf_hub_download
 
     try:
-        return replace(options, token_map=hf_hub_download(hub[1], hub[2]))
+        commit = first_ranks(Path(hf_hub_download(hub[1], hub[2])).parent.name)
+        return replace(options, token_map=hf_hub_download(hub[1], hub[2], revision=commit))
     except (OSError, ValueError) as error:
         raise RdkError(f"{name} does not exist, here or on the hub: {first_line(error)}") from error
 
 
 def check(options: Options, server: Any) -> None:
     """Before any process starts. `server` is SGLang's resolved arguments."""
-    from rdk.models.source import ModelSource
     from rdk.serving.chosen_head import check_files
 
     check_algorithm(server.speculative_algorithm)
@@ -90,7 +94,5 @@ def check(options: Options, server: Any) -> None:
     for name in _REFUSED:
         if getattr(server, name, False):
             raise RdkError(f"--{name.replace('_', '-')} would bypass RDK's head")
-    if options.record is not None and getattr(server, "speculative_adaptive", False):
-        raise RdkError("recording needs a fixed draft shape, not --speculative-adaptive")
     options = with_token_map(options, server.speculative_token_map)
-    check_files(options, ModelSource(server.model_path, server.trust_remote_code))
+    check_files(options, server.model_path, server.trust_remote_code)

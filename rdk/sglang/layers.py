@@ -51,7 +51,7 @@ def output_layer(
     ids = row_ids(d2t, own.shard.total if own.shard else len(own), vocab_size, "the draft")
     scale, cap = processor.logit_scale or 1.0, processor.final_logit_softcapping or None
     targets = None
-    if ids is not None and targets_layer is not None:
+    if ids is not None:
         targets = if_readable(lambda: _on_this_rank(targets_layer, vocab_size))
     return replace(own, token_ids=ids, transform=LogitTransform(scale, cap), target=targets)
 
@@ -60,6 +60,8 @@ def _on_this_rank(layer: Any, vocab_size: int) -> OutputLayer:
     from sglang.srt.distributed import tensor_model_parallel_all_gather
     from sglang.srt.runtime_context import get_parallel
 
+    if layer is None:
+        raise RdkError("the target keeps its head where RDK does not look for it")
     if getattr(layer, "use_intel_amx_backend", False):
         raise RdkError("RDK cannot read a head that SGLang has repacked for Intel's AMX")
     size = getattr(layer, "org_vocab_size", None) or len(layer.weight)  # SGLang pads past it

@@ -1,4 +1,4 @@
-"""The hooks through which RDK sees a server's results and requests."""
+"""The hooks through which RDK sees a server's idle time, weights and answers, and reports."""
 
 import signal
 import sys
@@ -6,43 +6,66 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rdk.serving.hooks import after, around
+from rdk.serving.hooks import after, ahead_of, around
+from rdk.serving.runtime import Runtime
+
+_WEIGHT_UPDATES = (
+    *(f"update_weights_from_{source}" for source in ("disk", "distributed", "tensor", "ipc")),
+    "end_weight_update",
+)
 
 
-def results(
-    scheduler: Any, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
-) -> None:
-    def processed(_: object, batch: Any, result: Any) -> None:
-        if batch.reqs and batch.forward_mode.is_decode():
-            rows = result.next_token_ids.view(len(batch.reqs), -1).tolist()
-            runs = zip(rows, result.accept_lens.tolist(), strict=True)
-            on_accepted([token for row, count in runs for token in row[: count - 1]])
+def status(scheduler: Any, runtime: Runtime) -> None:
+    def at_start(info: dict[str, Any]) -> None:
+        info["rdk"] = {key: runtime.status.to_json()[key] for key in ("head", "rank", "bundle")}
 
-    def idling(original: Callable[[], None]) -> None:
+    def live(reply: Any, *_: object) -> None:
+        reply.internal_state["rdk"] = runtime.status.to_json()
+
+    after(scheduler, "get_init_info", at_start)
+    after(scheduler, "get_internal_state", live)
+
+
+def weights(scheduler: Any, runtime: Runtime) -> None:
+    from sglang.srt.managers.scheduler_components import weight_updater
+
+    def amend(reply: Any, *_: object) -> None:
+        if remark := runtime.weights_changed():
+            reply.message = f"{reply.message} {remark}"
+
+    manager = weight_updater.SchedulerWeightUpdaterManager
+    for name in (*_WEIGHT_UPDATES, "release_memory_occupation"):
+        ahead_of(manager, name, _on_drafting_stream(scheduler, runtime.weights_changing))
+    for name in _WEIGHT_UPDATES:
+        after(manager, name, amend)
+
+
+def idling(scheduler: Any, runtime: Runtime) -> None:
+    ahead_of(scheduler, "on_idle", _on_drafting_stream(scheduler, lambda: runtime.idle()))
+
+
+def _on_drafting_stream(scheduler: Any, work: Callable[[], None]) -> Callable[[], None]:
+    def there() -> None:
         with scheduler.device_module.stream(scheduler.forward_stream):
-            on_idle()
-        original()  # which may sleep
+            work()
 
-    after(scheduler, "process_batch_result", processed)
-    around(scheduler, "on_idle", idling)
+    return there
 
 
-def requests(
-    scheduler: Any,
-    on_answer: Callable[[list[int]], None],
-    on_idle: Callable[[], None],
-    on_flush: Callable[[], None],
-) -> None:
-    sigterm = _Sigterm()
+def answers(scheduler: Any, runtime: Runtime, is_traffic: Callable[[Any], bool]) -> None:
+    """For the record, which is also saved on a flush and as the server stops."""
+    sigterm, on_flush = _Sigterm(), _on_drafting_stream(scheduler, runtime.flush)
 
     def processing(original: Any, batch: Any, *args: object, **kwargs: object) -> None:
         with sigterm.deferred():  # the answers leave here, and a signal may follow at once
             original(batch, *args, **kwargs)
-            for request in batch.reqs:
-                # Overlapped scheduling shows a finished request once more.
-                if request.finished() and not hasattr(request, "_rdk_counted"):
-                    request._rdk_counted = True
-                    on_answer(list(request.output_ids_through_stop))
+            for request in filter(is_traffic, batch.reqs):
+                tokens = (
+                    request.output_ids_through_stop if request.finished() else request.output_ids
+                )
+                if new := list(tokens[(counted := getattr(request, "_rdk_counted", 0)) :]):
+                    request._rdk_counted = counted + len(new)
+                    runtime.answered(new)
 
     def serving(original: Callable[[], None]) -> None:
         signal.signal(signal.SIGTERM, sigterm)
@@ -54,7 +77,7 @@ def requests(
         on_flush()
 
     around(scheduler, "process_batch_result", processing)
-    after(scheduler, "on_idle", sigterm.deferred()(lambda *_: on_idle()))
+    around(runtime, "idle", sigterm.deferred()(lambda original: original()))
     after(scheduler, "flush_cache", sigterm.deferred()(lambda *_, **__: on_flush()))
     around(scheduler, "run_event_loop", serving)
 

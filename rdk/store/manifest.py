@@ -131,14 +131,14 @@ def differ(ours: Marks, theirs: Marks) -> bool:
     return any(math.dist(one, other) > 0.02 * math.hypot(*one) for one, other in both)
 
 
-def read_json(path: Path, kind: type[Stored]) -> Stored:
+def read_json(path: Path, kind: type[Stored], latest: int = FORMAT) -> Stored:
     """A manifest of a bundle or of a record, of this format or an earlier one."""
     try:
         content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
+        if content["format"] > latest:
             raise RdkError(
                 f"{path.parent} is of format {content['format']}, and this RDK reads formats up "
-                f"to {FORMAT}: upgrade rdk-draft"
+                f"to {latest}: upgrade rdk-draft"
             )
         return msgspec.convert(content, kind)
     except RdkError:

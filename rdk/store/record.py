@@ -1,19 +1,23 @@
 """The folder that --speculative-rdk-record writes. docs/bundle.md describes it."""
 
+import hashlib
 import os
-import secrets
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
-from rdk.errors import RdkError
+from rdk.errors import RdkError, RdkWarning
+from rdk.files import file_digest, make_private, make_private_folder, save_bytes
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer
 from rdk.stats.calibration import Calibration
+from rdk.stats.traffic import Entry
 from rdk.store.fingerprint import Fingerprint
 from rdk.store.manifest import (
-    FORMAT,
     RECORD,
     Marks,
     Models,
@@ -23,14 +27,15 @@ from rdk.store.manifest import (
     read_json,
     write_json,
 )
+from rdk.store.record_parts import add_entry, read_traffic, traffic_files
 from rdk.store.weight_file import as_tensors, from_tensors
-from rdk.tensor_files import load_tensors, save_tensors
+from rdk.tensor_files import load_tensors, safetensors_bytes
 
-_HEAD, _PARTS = "head.safetensors", "part-*.safetensors"
+_FORMAT, _HEAD = 3, "head.safetensors"
 
 
 class RecordManifest(msgspec.Struct, kw_only=True):
-    format: int = FORMAT
+    format: int = _FORMAT
     models: Models
     serving: Serving = msgspec.field(default_factory=Serving)
     vocab_size: Positive
@@ -45,67 +50,92 @@ class Record:
     calibration: Calibration
 
 
+class OtherRecord(RdkError):
+    """The folder is in use for something else."""
+
+
 class RecordWriter:
-    """Each server writes a part of its own, so restarts and replicas add to one record."""
+    """Restarts and replicas add to one record. All of it is its owner's alone."""
 
     def __init__(self, folder: Path, output: OutputLayer, about: RecordManifest) -> None:
-        self._folder, self._output, self._about = folder.absolute(), output, about
-        self._part = self._folder / f"part-{secrets.token_hex(8)}.safetensors"
-        self._saved = self._unsaved = self._nothing = Calibration.empty(output.vocab_size)
+        self.folder, self._output, self.about = folder.absolute(), output, about
         self._joined = self._join()
 
-    def save(self, calibration: Calibration) -> None:
-        """Add to the record. If that fails, the next save makes up for it."""
-        self._unsaved += calibration
+    def append(self, entry: Entry) -> None:
         # The folder may have been moved away, like a log, with all that was saved before.
-        manifest = self._folder / RECORD
+        manifest = self.folder / RECORD
         if not (manifest.exists() and os.path.samestat(manifest.stat(), self._joined)):
             self._joined = self._join()
-        total = (self._saved if self._part.exists() else self._nothing) + self._unsaved
-        save_tensors(total.to_tensors(), self._part)
-        self._saved, self._unsaved = total, self._nothing
+        add_entry(entry, self.folder)
 
     def _join(self) -> os.stat_result:
         """Begin the record, or check that it is this drafter's."""
-        folder, output = self._folder, self._output
+        folder = self.folder
         if (folder / RECORD).exists():
-            theirs, head = _open(folder)
-            if (
-                theirs.models.algorithm != self._about.models.algorithm
-                or differ(theirs.draft_marks, self._about.draft_marks)
-                or not Fingerprint.of(head).matches(Fingerprint.of(output))
-            ):
-                raise RdkError(f"{folder} holds the record of another drafter: name a new folder")
+            self._check(*_open(folder))
         else:
-            # The engine's weights may exist nowhere else in this form, and fitting needs them.
-            rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
-            rows |= {} if output.target is None else as_tensors(output.target.weight, "target")
-            save_tensors(as_tensors(output.weight, "weight") | rows, folder / _HEAD)
-            write_json(self._about, folder / RECORD)
+            self._begin()
+        for file in (folder / RECORD, folder / _HEAD, *traffic_files(folder)):
+            with suppress(OSError):  # an earlier release left them open to all
+                make_private(file)
         return (folder / RECORD).stat()
+
+    def _check(self, theirs: RecordManifest, head: OutputLayer) -> None:
+        if (
+            theirs.models.algorithm != self.about.models.algorithm
+            or differ(theirs.draft_marks, self.about.draft_marks)
+            or not Fingerprint.of(head).matches(Fingerprint.of(self._output))
+        ):
+            raise OtherRecord(
+                f"{self.folder} holds the record of another drafter: name a new folder"
+            )
+        if theirs.format < _FORMAT:  # an earlier release would overlook the files that we add
+            with suppress(OSError, RdkError):
+                write_json(
+                    structs.replace(theirs, format=_FORMAT), self.folder / RECORD, private=True
+                )
+
+    def _begin(self) -> None:
+        """The engine's weights may exist nowhere else in this form, and fitting needs them."""
+        output, file = self._output, self.folder / _HEAD
+        rows = {} if output.token_ids is None else {"token_ids": output.token_ids}
+        rows |= {} if output.target is None else as_tensors(output.target.weight, "target")
+        head = safetensors_bytes(as_tensors(output.weight, "weight") | rows)
+        # The very same head is that of a replica that is just starting, or of one that was killed.
+        if file.exists() and file_digest(file) != hashlib.sha256(head).hexdigest():
+            raise OtherRecord(f"{file} is no part of a record, and is kept: name a new folder")
+        make_private_folder(self.folder)
+        save_bytes(head, file, private=True)
+        write_json(self.about, self.folder / RECORD, private=True)
 
 
 def has_traffic(folder: Path) -> bool:
-    return any(folder.glob(_PARTS))
+    return bool(traffic_files(folder))
+
+
+def vocab_size_of(folder: Path) -> int:
+    return _about(folder).vocab_size
 
 
 def read_record(folder: Path) -> Record:
+    """With a warning for each file of its traffic that is left out."""
     about, output = _open(folder)
-    calibration = Calibration.empty(output.vocab_size)
-    for part in sorted(folder.glob(_PARTS)):
-        try:
-            calibration += Calibration.from_tensors(load_tensors(part))
-        except (KeyError, RuntimeError) as error:
-            raise RdkError(f"{part} is damaged, or belongs to another record") from error
+    calibration, _, left_out = read_traffic(folder, output.vocab_size)
     if not (calibration.fit.drafter.count or calibration.rest.drafter.count):
-        raise RdkError(f"{folder} has no traffic in it yet: a server saves when it is next idle")
+        raise RdkError(next(iter(left_out), f"{folder} has no traffic in it yet"))
+    for sentence in left_out:
+        warnings.warn(f"a part of the record is left out: {sentence}", RdkWarning, stacklevel=2)
     return Record(about, output, calibration)
 
 
-def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
+def _about(folder: Path) -> RecordManifest:
     if not (folder / RECORD).is_file():
         raise RdkError(f"{folder} is not a record: it has no {RECORD}")
-    about, head = read_json(folder / RECORD, RecordManifest), load_tensors(folder / _HEAD)
+    return read_json(folder / RECORD, RecordManifest, _FORMAT)
+
+
+def _open(folder: Path) -> tuple[RecordManifest, OutputLayer]:
+    about, head = _about(folder), load_tensors(folder / _HEAD)
     if (weight := from_tensors(head, "weight")) is None:
         raise RdkError(f"{folder / _HEAD} is damaged: it has no weight")
     output = OutputLayer(weight, about.vocab_size, head.get("token_ids"), about.shaping)

@@ -1,13 +1,12 @@
 """The names of vLLM's worker and speculator that RDK relies on.
 
-`step` has those of the drafter's head, `context` those of the requests' tokens, and `watching`
-those of what happens while it serves.
+`step` has those of the drafter's head, and `watching` those of what happens while it serves.
 """
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,14 +14,13 @@ from torch import Tensor
 from vllm.distributed import get_tp_group
 
 from rdk.files import model_reference
-from rdk.heads.head import Head
 from rdk.output_layer import OutputLayer
-from rdk.serving.engine import OnCycle, OnStates, Options
+from rdk.serving.engine import Options
 from rdk.serving.hooks import after, ahead_of, around, hooked
 from rdk.serving.install import installed
+from rdk.serving.runtime import Runtime
 from rdk.store.manifest import Models, Serving
 from rdk.vllm import layers, metrics, watching
-from rdk.vllm.context import Follower
 from rdk.vllm.options import kind_of
 from rdk.vllm.step import DraftStep
 
@@ -38,7 +36,7 @@ def attach(worker: Any, options: Options) -> None:
 
     @torch.no_grad()
     def size_cache(original: Callable[[], int]) -> int:
-        engine = VllmEngine(worker)
+        engine = VllmEngine(worker, records=options.record is not None)
         starting.callback(engine.start_watching)
         starting.enter_context(installed(options, engine, lambda: sizes.append(original())))
         return sizes[0]
@@ -62,33 +60,26 @@ def attach(worker: Any, options: Options) -> None:
 class VllmEngine:
     """See `serving.engine.Engine`."""
 
-    def __init__(self, worker: Any) -> None:
-        self._worker, self._runner = worker, worker.model_runner
+    _runtime: Runtime  # from `attach` on
+
+    def __init__(self, worker: Any, records: bool) -> None:
+        self._worker, self._runner, self._records = worker, worker.model_runner, records
         self._speculator = speculator = self._runner.speculator
         spec, target = worker.speculative_config, worker.model_config
-        self._step = DraftStep(speculator)
-        self._watchers: list[Callable[[], object]] = []
-        self._states = watching.States(speculator, self._step.example.states)
-        self._step.on_states = self._states.write
+        self._step, self._is_serving = DraftStep(speculator), False
         draft = model_reference(spec.draft_model_config.model)
         self.models = Models(model_reference(target.model), draft, kind_of(spec.method))
-        self.steps = self.steps_ahead = speculator.num_speculative_steps
-        self.topk = 1
-        chain = f"{self.steps}/1/{self.steps + 1}"
+        self._steps: int = speculator.num_speculative_steps
+        chain = f"{self._steps}/1/{self._steps + 1}"
         self.serving = Serving(chain, None, target.trust_remote_code, engine="vllm")
         self.draft_revision: str | None = spec.revision
-        self.is_first_rank: bool = get_tp_group().rank_in_group == 0
+        self.ranks: list[int] = get_tp_group().ranks
         self.samples_drafts: bool = speculator.use_draft_logits
-        self.fixed_shape = not spec.uses_dynamic_speculative_decoding()
-        self.has_metrics = self.is_first_rank and metrics.publish()
+        self.has_metrics = get_tp_group().rank_in_group == 0 and metrics.publish()
         self.device: torch.device = worker.device
+        self.slots: int = self._runner.max_num_reqs
         self._step.check(output := self.output_layer())
-        self._step.take_over()
-        self.head_shape = max(len(output), len(output.target or ())), output.dim
-
-    @cached_property
-    def _follower(self) -> Follower:
-        return Follower(self._runner, self._step.is_block)
+        self.head_shape, self.target_rows = (len(output), output.dim), len(output.target or ())
 
     def output_layer(self) -> OutputLayer:
         example, vocab_size = self._step.example, self._runner.vocab_size
@@ -102,63 +93,34 @@ class VllmEngine:
             return None
         return layers.targets_layer(self._runner.get_model(), self._runner.vocab_size)
 
-    def draft_with(self, head: Head) -> None:
-        self._step.draft_with(head, self._follower if head.takes_context else None)
+    def attach(self, runtime: Runtime) -> None:
+        self._runtime, worker = runtime, self._worker
+        self._step.attach(runtime)
+        watching.cycles(self._runner, runtime, lambda: self._is_serving)
+        worker.rdk_status = runtime.status.to_json
+        for name in ("sleep", "reload_weights", "update_weights", "shutdown"):
+            ahead_of(worker, name, runtime.weights_changing)
+        for name in ("reload_weights", "finish_weight_update"):
+            after(worker, name, lambda *_, **__: runtime.weights_changed())
 
     def probe(self, states: Tensor) -> bool:
-        """With one of vLLM's own dummy batches, which replays the graphs that it will serve by."""
-        return self._states.are_written_by(self._worker.execute_dummy_batch)
-
-    def describe(self, hook: Callable[[], dict[str, Any]]) -> None:
-        self._worker.rdk_status = hook
-
-    def watch_weights(self, before: Callable[[], None], changed: Callable[[], str | None]) -> None:
-        for name in ("sleep", "reload_weights", "update_weights", "shutdown"):
-            ahead_of(self._worker, name, before)
-        for name in ("reload_weights", "finish_weight_update"):
-            after(self._worker, name, lambda *_, **__: changed())
-
-    def watch_drafts(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
-        follower = self._follower if with_context else None
-        self._later(watching.drafts, self._runner, self._states, follower, on_states, on_cycle)
-
-    def watch_results(
-        self, on_accepted: Callable[[list[int]], None], on_idle: Callable[[], None]
-    ) -> None:
-        def on_tokens(_: list[str], rows: list[list[int]]) -> None:
-            on_accepted([token for row in rows for token in row[:-1]])
-
-        self._later(watching.results, self._runner, on_tokens)
-        self._later(watching.idling, self._runner, on_idle)
-
-    def watch_requests(
-        self,
-        on_answer: Callable[[list[int]], None],
-        on_idle: Callable[[], None],
-        on_flush: Callable[[], None],
-    ) -> None:
-        def watch() -> None:
-            answers = watching.Answers(self._runner, on_answer)
-
-            @torch.inference_mode()
-            def save(how: Callable[[], None]) -> None:
-                answers.count()
-                how()
-
-            def flush() -> None:
-                lull.end()
-                save(on_flush)
-
-            lull = watching.Lull(self._runner, partial(save, on_idle))
-            watching.stopping(self._worker, flush)
-            self._worker.rdk_flush = flush
-
-        self._later(watch)
+        """With a dummy batch, which replays the graphs that vLLM will serve by."""
+        before = self._runtime.steps()
+        self._runner._dummy_run(self._runner.decode_query_len, uniform_decode=True)
+        self._runtime.check_drafted(before, self._steps)
+        return True
 
     def start_watching(self) -> None:
         """Only now: vLLM warms up with made-up requests, which must not be counted or learnt."""
-        for watch in self._watchers:
-            watch()
+        self._is_serving = True
+        watching.idling(self._runner, self._runtime.idle)
+        if self._records:
+            answers = watching.Answers(self._runner, self._runtime.answered)
 
-    def _later(self, watch: Callable[..., object], *args: object) -> None:
-        self._watchers.append(partial(watch, *args))
+            @torch.inference_mode()
+            def flush() -> None:
+                answers.count()
+                self._runtime.flush()
+
+            watching.stopping(self._worker, flush)
+            self._worker.rdk_flush = flush

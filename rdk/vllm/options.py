@@ -77,5 +77,3 @@ def check_server(options: Options, config: Any) -> None:
     for what, applies in refused.items():
         if applies:
             raise RdkError(f"RDK does not run with {what}")
-    if options.record is not None and spec.uses_dynamic_speculative_decoding():
-        raise RdkError("recording needs drafts of one length, not one for each batch size")

@@ -16,7 +16,7 @@ from rdk.serving.hooks import after, around, check_points
 from rdk.vllm import drafts, metrics
 from rdk.vllm.options import KEY, check_server, entry_for, options_in
 
-TESTED = ("0.35.0",)
+TESTED = ("0.36.0", "0.35.0")
 
 _ARGUMENTS = "vllm.engine.arg_utils:EngineArgs"
 _WORKER = "vllm.v1.worker.worker_base:WorkerBase"
@@ -26,9 +26,10 @@ _HOOKED = {
     _ARGUMENTS: "create_engine_config",
     _WORKER: "__init__",
     "vllm.v1.worker.gpu_worker:Worker": "load_model determine_available_memory "
-    "compile_or_warm_up_model execute_dummy_batch sleep reload_weights update_weights "
+    "compile_or_warm_up_model sleep reload_weights update_weights "
     "finish_weight_update shutdown _maybe_activate_jit_monitor",
-    f"{_RUNNER}.model_runner:GPUModelRunner": "add_requests execute_model sample sample_tokens",
+    f"{_RUNNER}.model_runner:GPUModelRunner": "add_requests execute_model sample sample_tokens "
+    "_dummy_run",
     f"{_RUNNER}.async_utils:AsyncOutput": "get_output",
     f"{_RUNNER}.spec_decode.speculator:DraftModelSpeculator": "on_requests_finished "
     "sample_draft compute_draft_logits get_draft_top_tokens",
@@ -56,12 +57,11 @@ def _create_engine_config(
     config = original(arguments, usage_context, *a, **k)
     if options == Options():
         return config
-    from rdk.models.source import ModelSource
     from rdk.serving.chosen_head import check_files
 
     check_server(options, config)
     target = config.model_config
-    check_files(options, ModelSource(target.model, target.trust_remote_code))
+    check_files(options, target.model, target.trust_remote_code)
     if getattr(usage_context, "name", None) == "OPENAI_API_SERVER":
         metrics.collect()
     return config

@@ -16,10 +16,11 @@ from vllm.model_executor.layers.logits_processor import LogitsProcessor
 
 from rdk.errors import RdkError
 from rdk.heads.head import Head
+from rdk.kernels.context import Context, History
 from rdk.logit_transform import LogitTransform
 from rdk.output_layer import OutputLayer
-from rdk.serving.hooks import after, around
-from rdk.vllm.context import Follower
+from rdk.serving.hooks import around
+from rdk.serving.runtime import Runtime
 
 _TOLERANCE = 0.2  # vLLM may round the states to 4 bits for a quantised head
 
@@ -43,11 +44,7 @@ class DraftStep:
         self._own: Callable[[Tensor], Any] = (
             model.compute_candidates if self.takes_top_k else logits
         )
-        self._rows_each: int = speculator.num_speculative_steps if self.is_block else 1
         self._stopping = False
-        self._head: Head | None = None
-        self._follower: Follower | None = None
-        self.on_states: Callable[[Tensor], None] = lambda states: None  # [requests, n, d]
         for processor in model.modules():
             if isinstance(processor, LogitsProcessor):
                 around(processor, "_apply_head", partial(self._at_head, processor))
@@ -78,32 +75,42 @@ class DraftStep:
             name = type(self._speculator.model).__name__
             raise RdkError(f"the logits of {name} are not those of its head, as RDK reads that")
 
-    def draft_with(self, head: Head, follower: Follower | None) -> None:
-        self._head, self._follower, speculator = head, follower, self._speculator
-        # Unless it wants logits, vLLM then asks for each row's best token alone.
-        wants_logits = speculator.use_draft_logits or speculator.acceptance_estimator is not None
-        speculator.use_local_argmax_reduction = not wants_logits
-        if follower and not self.is_block:
-            after(speculator, "sample_draft", lambda tokens, *_, **__: follower.drafted(tokens))
-
-    def take_over(self) -> None:
-        """With no head of ours, the states are only watched."""
-        speculator = self._speculator
+    def attach(self, runtime: Runtime) -> None:
+        """If it has no head, the states are only noted."""
+        speculator, draft = self._speculator, partial(self._draft, runtime)
         if self.takes_top_k:
-            around(speculator.model, "compute_candidates", partial(self._draft, self._top_k))
+            around(speculator.model, "compute_candidates", partial(draft, self._top_k))
         else:
-            around(speculator, "get_draft_top_tokens", partial(self._draft, _best))
-            around(speculator, "compute_draft_logits", partial(self._draft, self._logits))
+            around(speculator, "get_draft_top_tokens", partial(draft, _best))
+            around(speculator, "compute_draft_logits", partial(draft, self._logits))
+        if runtime.head is not None:  # unless it wants logits, vLLM then asks for the top alone
+            wants_logits = (
+                speculator.use_draft_logits or speculator.acceptance_estimator is not None
+            )
+            speculator.use_local_argmax_reduction = not wants_logits
 
     def _draft(
-        self, answer: Callable[[Head, Tensor], Any], original: Any, hidden: Tensor, *args: Any
+        self,
+        runtime: Runtime,
+        answer: Callable[[Head, Tensor], Any],
+        original: Callable[..., Any],
+        hidden: Tensor,
+        *args: Any,
     ) -> Any:
         states = self._reach(hidden).states
-        self.on_states(each := states.unflatten(0, (-1, self._rows_each)))
-        if (head := self._head) is None:
-            return original(hidden, *args)
-        head = head.given(self._follower.context(len(each))) if self._follower else head
-        return answer(head, states)
+        head = runtime.draft(states, self._context(runtime.history, len(states)))
+        return original(hidden, *args) if head is None else answer(head, states)
+
+    def _context(self, history: History, rows: int) -> Context:
+        """From vLLM's own buffers. One graph may serve every step of a chain, so only the device
+        knows a draft's depth."""
+        own = self._speculator
+        if self.is_block:
+            slots = own.sample_idx_mapping[: rows : own.num_speculative_steps]
+            return history.context(slots, is_block=True)
+        return history.context(
+            own.idx_mapping[:rows], own.draft_tokens[:rows], own.current_draft_step
+        )
 
     def _logits(self, head: Head, states: Tensor) -> Tensor:
         """vLLM draws from these, and verifies against its copy: both must have one dtype."""

@@ -1,77 +1,46 @@
-"""The hooks through which RDK sees a server's drafts, results and requests."""
+"""The hooks through which RDK sees a server's cycles, results and requests."""
 
 import atexit
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from threading import Timer
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rdk.serving.engine import Cycle, OnCycle, OnStates
-from rdk.serving.hooks import after, ahead_of, around
-from rdk.serving.tap import WATCHED, is_written, mark_unwritten
-from rdk.vllm.context import Follower, on_each_start
+from rdk.serving.hooks import after, around
+from rdk.serving.runtime import Runtime
 
-_LULL = 10  # seconds
 _LISTENERS = "_rdk_listeners"
 
 OnTokens = Callable[[list[str], list[list[int]]], None]  # requests, and a cycle's tokens for each
 
 
-class States:
-    """Those of the latest draft. CUDA graphs write here, at a depth that only the device knows."""
+def on_each_start(runner: Any, hook: Callable[[int, Any], None]) -> None:
+    """`hook` gets the slot and the `NewRequestData` of each request that starts, or resumes."""
 
-    def __init__(self, speculator: Any, like: Tensor) -> None:
-        self._speculator = speculator
-        with torch.inference_mode(False):  # it is written under both modes
-            self.all = like.new_zeros(WATCHED, speculator.num_speculative_steps, like.shape[1])
+    def added(_: None, scheduled: Any) -> None:
+        for request in scheduled.scheduled_new_reqs:
+            hook(runner.req_states.req_id_to_index[request.req_id], request)
 
-    def write(self, states: Tensor) -> None:
-        """[requests, n, d]: one step of a chain, or every step of a block."""
-        states, rows = states[:WATCHED].to(self.all.dtype), self.all[: len(states)]
-        if states.shape[1] == rows.shape[1]:
-            rows.copy_(states)
-        else:
-            rows.index_copy_(1, self._speculator.current_draft_step.view(1), states)
-
-    def are_written_by(self, draft: Callable[[], None]) -> bool:
-        mark_unwritten(self.all)
-        draft()
-        return is_written(self.all, self.all.shape[1])
+    after(runner, "add_requests", added)
 
 
-def drafts(
-    runner: Any, states: States, follower: Follower | None, on_states: OnStates, on_cycle: OnCycle
-) -> None:
-    sampled: list[tuple[Any, Any]] = []
+def cycles(runner: Any, runtime: Runtime, is_serving: Callable[[], bool]) -> None:
+    """All that this writes goes in order on the stream that drafts, so async scheduling is safe."""
 
-    @torch.inference_mode()
-    def drafted(*_: object, **__: object) -> None:
-        if not sampled:
-            return
-        batch, (output, counts, _) = sampled.pop()
-        # vLLM also drafts after a prompt's earlier chunks, and throws that away.
-        ends = batch.num_computed_prefill_tokens_np + batch.num_scheduled_tokens
-        real = np.flatnonzero((ends >= batch.prefill_len_np)[:WATCHED])
-        if not len(real):
-            return
-        rows: slice | Tensor = slice(len(real))
-        if real[-1] >= len(real):
-            host = torch.tensor(real.tolist(), pin_memory=counts.is_cuda)
-            rows = host.to(counts.device, non_blocking=True)
-        # A batch may verify fewer steps than the longest draft. The others have stale states.
-        steps = int(batch.num_draft_tokens_per_req.max()) if batch.num_draft_tokens else 0
-        tokens = output.sampled_token_ids[rows, :steps]
-        context = follower.history.context(batch.idx_mapping[rows]) if follower else None
-        on_states(0, states.all[rows], None)
-        on_cycle(Cycle([batch.req_ids[row] for row in real], tokens, counts[rows], context))
+    def started(slot: int, request: Any) -> None:
+        """All of its prompt, though that may be cached or come in chunks, and after a preemption
+        its answer so far."""
+        runtime.started(slot, request.prefill_token_ids, is_serving())
 
-    after(runner, "sample", lambda result, _, batch, *__: sampled.append((batch, result)))
-    after(runner, "sample_tokens", drafted)
+    def sampled(result: Any, hidden: Tensor, batch: Any, *_: object) -> None:
+        output, counts, _ = result  # a prompt's chunk counts no token, unless it is the last
+        runtime.verified(batch.idx_mapping, output.sampled_token_ids, counts)
+
+    on_each_start(runner, started)
+    after(runner, "sample", sampled)
 
 
 def results(runner: Any, on_tokens: OnTokens) -> None:
@@ -106,36 +75,6 @@ def idling(runner: Any, on_idle: Callable[[], None]) -> None:
             on_idle()
 
     after(runner, "execute_model", stepped)
-
-
-class Lull:
-    """Calls `on_lull` once the worker has had no work for a while, from a thread of its own.
-
-    vLLM may kill its worker with no warning, so a record cannot wait for the next request.
-    """
-
-    def __init__(self, runner: Any, on_lull: Callable[[], None]) -> None:
-        self._runner, self._on_lull = runner, on_lull
-        self._timer: Timer | None = None
-        ahead_of(runner, "execute_model", self.end)
-        idling(runner, self._begin)
-
-    def end(self) -> None:
-        """If `on_lull` is under way, wait for it."""
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer.join()
-            self._timer = None
-
-    def _begin(self) -> None:
-        self._timer = Timer(_LULL, self._call)
-        self._timer.daemon = True
-        self._timer.start()
-
-    def _call(self) -> None:
-        device = self._runner.device
-        with torch.cuda.device(device if device.type == "cuda" else -1):
-            self._on_lull()
 
 
 class Answers:

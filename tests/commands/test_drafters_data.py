@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from rdk.stats.accumulator import Accumulator
 from safetensors.torch import load_file
 
 import rdk
@@ -14,7 +15,6 @@ from rdk.commands import build_from_engine
 from rdk.heads import affinity
 from rdk.heads.sketch import tune
 from rdk.models.marks import marks_of
-from rdk.stats.accumulator import Accumulator
 from rdk.store.bundle import MAPS
 from rdk.store.manifest import Models, differ
 from rdk.store.record import RecordManifest, RecordWriter, read_record

@@ -13,7 +13,7 @@ from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
 from rdk.heads.sketch import tune
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
-from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.heads.sketch.sketch_head import SketchHead, operands_of
 from rdk.kernels.operands import pack, unpack
 from rdk.output_layer import OutputLayer, Shard
 from rdk.stats.calibration import Calibration
@@ -78,12 +78,12 @@ def test_a_new_fit_takes_the_place_of_the_old_one_in_memory(problem):
     head, fresh = (SketchHead(OutputLayer.of(weight), fit) for fit in (blind, good))
     addresses = [tensor.data_ptr() for tensor in head.step.operands.tensors()]
     assert not torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
-    head.take(fresh.output, good, fresh.step)
+    head.take(fresh.output, good, fresh.step.operands.tensors())
     assert torch.equal(head.probs(unseen[:9]), fresh.probs(unseen[:9]))
     assert addresses == [tensor.data_ptr() for tensor in head.step.operands.tensors()]
     wider = FittedSketch(fitted(weight, seen, 128), good.hot, 32)
-    with pytest.raises(ValueError, match="cannot replace"):
-        head.take(head.output, wider, head.step_for(head.output, wider))
+    with pytest.raises(ValueError, match="of the same shapes"):
+        head.take(head.output, wider, operands_of(head.output, wider).tensors())
 
 
 def test_shards_give_every_rank_the_same_global_ids(problem):

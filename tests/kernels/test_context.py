@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from rdk import RdkError
-from rdk.kernels import fused, reference
+from rdk.kernels import PICKED, fused, reference
 from rdk.kernels.context import FLOOR, LONGEST, MATCHES, WINDOW, Context, History
+from rdk.kernels.operands import EXCLUDED
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 both = pytest.mark.parametrize("kernels", [reference, fused], ids=["torch", "triton"])
@@ -115,14 +116,13 @@ def test_branches_follow_their_parents(kernels):
     assert kernels.grow(second, tensor([9, 8, 7, 6]), None)[2].tolist() == [4, 7, 7]
 
 
-@both
-def test_mixing_raises_the_matched_tokens_and_scores_each_once(kernels):
+def test_mixing_raises_the_matched_tokens_and_scores_each_once():
     probs = tensor([[0.5, 0.3, 0.2, 1e-9, 0]], torch.float32)
     ids, foreign = tensor([[10, 11, 12, 13, 0]]), tensor([0] * 14 + [1], torch.int8)
     evidence = tensor([[[2, 1, -1], [1, 0, -2], [0, 0, -3], [0, 0, 0]]], torch.float32)
     matches = reference.Matches(tensor([[11, 14, 13, -1]]), evidence)
     numbers = tensor([2, 1, 0.5, 3, 0.25, 7, -0.5, -0.1], torch.float32)
-    logits, new_ids = kernels.mix(probs.log() + 9, ids, matches, foreign, numbers)
+    logits, new_ids = reference.mix(probs.log() + 9, ids, matches, foreign, numbers)
     scored = {i: x for i, x in zip(*new_ids.tolist(), *logits.tolist(), strict=True) if x > -1e9}
     assert int(logits.isfinite().sum()) == len(scored)
     halves = {
@@ -135,22 +135,67 @@ def test_mixing_raises_the_matched_tokens_and_scores_each_once(kernels):
     assert scored == pytest.approx({i: 2 * x for i, x in halves.items()}, abs=1e-4)
 
 
+@both
+def test_a_depth_that_only_the_device_knows_and_rows_of_padding(kernels):
+    history, text = History(2, 9, DEVICE), [1, 2, 3, 1, 4, 5, 2, 6]
+    history.start(1, text)
+    drafts = tensor([[1, 4, 8], [1, 4, 8]])  # int64, as vLLM holds them
+    for depth in range(3):
+        context = history.context(tensor([1, -1]), drafts, tensor(depth))
+        assert_matches(kernels.match(context, 2), [text + [1, 4][:depth], [1, 4][:depth]])
+
+
+def boosting(steps, lengths, seed=0):
+    """Few tokens, so that there is much to match. Some are never scored, and some are foreign."""
+    generator, rows = torch.Generator().manual_seed(seed), steps * len(lengths)
+    history = History(len(lengths), 12, DEVICE)
+    for slot, length in enumerate(lengths):
+        history.start(slot, torch.randint(12, [length], generator=generator).tolist())
+    logits = 2 * torch.randn(rows, 9, generator=generator)
+    logits[:, -1] = -math.inf
+    ids = torch.rand(rows, 12, generator=generator).argsort(1)[:, :9]
+    context = history.context(tensor(range(len(lengths))), is_block=steps > 1)
+    numbers = tensor([1.5, -1, 1.5, 1, 0.25, 3, -0.3, -0.1], torch.float32)
+    return logits.to(DEVICE), ids.to(DEVICE), context, tensor([0, 1] * 6, torch.int8), numbers
+
+
+@pytest.mark.parametrize("steps", [1, 11])
+def test_the_fused_boost_is_matching_and_then_mixing(steps):
+    arguments = boosting(steps, [0, 3, 200, WINDOW - 4])
+    ours, theirs = fused.boost(*arguments), reference.boost(*arguments)
+    assert torch.equal(ours.top, theirs.top) and torch.equal(ours.ids, theirs.ids)
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)
+    unboosted = arguments[1].gather(1, arguments[0].argmax(1, keepdim=True))[:, 0]
+    assert steps == 1 or 0.1 < (ours.top != unboosted).float().mean() < 0.9
+
+
+@both
+@pytest.mark.parametrize("size", [700, 40_000])
+def test_picking_keeps_each_groups_best_logit_and_its_token(kernels, size):
+    products = torch.randn(2, size, device=DEVICE).bfloat16()
+    products[0, 5], tokens = torch.nan, 3 * torch.arange(size, device=DEVICE)
+    logits, ids = kernels.pick(products, tokens)
+    products[0, 5] = EXCLUDED
+    real = min(size, PICKED)
+    assert torch.equal(logits[:, :real], products.gather(1, ids[:, :real] // 3).float())
+    for group in (0, 5, real - 1):
+        assert torch.equal(logits[:, group], products[:, group::PICKED].amax(1).float())
+    assert logits[:, real:].isneginf().all() and torch.equal(
+        logits.amax(1), products.amax(1).float()
+    )
+
+
 @gpu
-def test_graph_replays_follow_the_history():
-    history, slots = History(4, 20, DEVICE), tensor([0, 0])
-
-    def step():
-        with fused.matching(history.context(slots.clone()), 2) as found:
-            slots.add_(0)
-        return reference.Matches(*(tensor.clone() for tensor in found))
-
-    step()
+@pytest.mark.parametrize("steps", [1, 15])
+def test_graph_replays_follow_the_history(steps):
+    logits, ids, context, *rest = boosting(steps, [10, 10, 10])
+    fused.boost(logits, ids, context, *rest)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        matches = step()
+        ours = fused.boost(logits, ids, context, *rest)
     for seed in range(8):
-        texts = [random.Random(seed + i / 2).choices(range(20), k=1500 * seed + 9) for i in (0, 1)]
-        slots.copy_(tensor([seed % 4, (seed + 1) % 4]))
-        for slot, text in zip(slots.tolist(), texts, strict=True):
-            history.start(slot, text)
+        other = boosting(steps, [1500 * seed + 9, seed, 40], seed)[2]
+        context.tokens.copy_(other.tokens)
+        context.lengths.copy_(other.lengths)
+        context.slots.copy_(other.slots.roll(seed))
         graph.replay()
-        assert_matches(matches, texts)
+        assert torch.equal(ours.top, reference.boost(logits, ids, context, *rest).top)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rdk.heads.sketch.fit import FittedSketch
-from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.heads.sketch.sketch_head import SketchHead, operands_of
 from rdk.kernels import levels
 from rdk.output_layer import OutputLayer
 from tests.support.sketches import fitted, random_problem
@@ -40,7 +40,7 @@ def test_logits_are_exact_before_and_after_a_refit(problem):
     head, exact = SketchHead(output, second), hidden @ output.weight.T
     assert isinstance(head.step._levels, levels.Int8Levels)
     head.score(hidden)
-    head.take(output, first, head.step_for(output, first))
+    head.take(output, first, operands_of(output, first).tensors())
     logits, ids = head.score(hidden, top_only=True)
     assert torch.equal(ids, SketchHead(output, first).score(hidden, top_only=True)[1])
     scored = logits.isfinite()

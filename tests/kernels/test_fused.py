@@ -65,6 +65,19 @@ def test_matches_the_reference(size, dim, rank, hot, candidates, rows, k, dtype)
     assert torch.equal(fused.argmax(logits, ids), top[:, 0])
 
 
+@pytest.mark.parametrize("rows", [3, 17])
+def test_a_fit_of_half_the_rank_takes_the_room_of_a_wider_one(rows):
+    weight, hidden = (x.to(DEVICE, torch.float16) for x in random_problem(700, 256))
+    wide, narrow = (fitted(weight, hidden, rank) for rank in (256, 128))
+    hot, hidden = torch.arange(8), hidden[:rows]
+    for step in (TritonStep, ReferenceStep):
+        held = step(arrange(wide, weight, hot, 16))
+        held.take(arrange(narrow, weight, hot, 16, room=256).tensors())
+        alone = step(arrange(narrow, weight, hot, 16)).score(hidden)[1]
+        assert (held.score(hidden)[1] == alone).float().mean() > 0.98
+        assert (step(arrange(wide, weight, hot, 16)).score(hidden)[1] == alone).float().mean() < 0.9
+
+
 @pytest.mark.parametrize(
     ("size", "dim", "rank", "candidates", "rows"),
     [(2100, 48, 192, 32, 9), pytest.param(49_152, 576, 512, 256, 300, marks=gpu)],

@@ -17,6 +17,8 @@ from tests.support.server import serving
 
 pytestmark = pytest.mark.sglang
 
+HEADS = ("full", "boosted")
+
 
 @pytest.mark.parametrize(("tree", "ranks"), [("3/2/6", 1), (CHAIN, 2)])
 def test_it_learns_under_load_and_output_never_changes(bundles, tmp_path, tree, ranks):
@@ -25,13 +27,13 @@ def test_it_learns_under_load_and_output_never_changes(bundles, tmp_path, tree, 
     with serving(auto_line(bundle, tree), tmp_path, **flags) as server:
         assert "the engine's own drafts pass through the boosted head" in server.log
         assert server.log.index("RDK sets aside") < server.log.index("KV Cache is allocated")
-        assert server.log.count("RDK restores") == ranks
-        cold = copying_length(server, bundle)
+        assert server.log.count("looks 8192 tokens back") == ranks
+        prompts = copying_prompts(bundle)[0][::2]
+        own, built = (80 / sum(decoded(bundle, x, tree, prompts, [21] * 4)[1]) for x in HEADS)
+        assert copying_length(server, bundle) > 1.2 * own  # from the first request on
         assert_right_under_load(server, bundle, TRAFFIC, 40, times=8)
         await_refits(server, 2)
-        prompts = copying_prompts(bundle)[0][::2]
-        built = 80 / sum(decoded(bundle, "boosted", tree, prompts, [21] * 4)[1])
-        assert copying_length(server, bundle) >= max(0.9 * built, 1.2 * cold)
+        assert copying_length(server, bundle) >= 0.9 * built
 
         said, series = status(server), metrics(server)
         assert (said["head"], said["bundle"], said["refits"]["failed"]) == ("boosted", "auto", 0)
@@ -39,7 +41,9 @@ def test_it_learns_under_load_and_output_never_changes(bundles, tmp_path, tree, 
         assert series['rdk_refits_total{outcome="taken"}'] >= 1
         assert series['rdk_audit_agreement{head="boosted"}'] > 0.5
         outside = series["rdk_accepted_outside_vocabulary_total"]
-        assert 0.1 < outside / series["rdk_accepted_drafts_total"] < 0.4  # it lacks a quarter
+        assert (
+            0.03 < outside / series["rdk_accepted_drafts_total"] < 0.25
+        )  # copied from the context
         server.post("/flush_cache")
 
     if ranks == 2:

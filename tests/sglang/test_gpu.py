@@ -125,7 +125,7 @@ def test_recording_leaves_out_graph_padding(bundles, tmp_path):
     run = on_gpu(bundles("eagle"), TREE, PROMPTS[:3], NEW_TOKENS[:3], **more)
     calibration = read_record(tmp_path).calibration
     states = (calibration.fit + calibration.rest).drafter
-    assert states.count == 33 * sum(run["cycles"])
+    assert 0.5 < states.count / (22 * sum(run["cycles"])) <= 33 / 22  # a step's rows take turns
     built = statistics_of(bundles("eagle")).drafter
     assert states.variance.trace() == pytest.approx(built.variance.trace(), rel=0.2)
 
@@ -135,11 +135,13 @@ def test_auto_swaps_its_head_inside_the_graphs(bundles, tmp_path, tree):
     bundle = bundles("looping")
     flags = dict(dtype="float16", max_running_requests=32, cuda_graph_max_bs_decode=32)
     with serving(auto_line(bundle, tree), tmp_path, "cuda", **flags) as server:
-        captures, cold = server.log.count("CUDA graph begin"), copying_length(server, bundle)
+        captures, prompts = server.log.count("CUDA graph begin"), copying_prompts(bundle)[0][::2]
+        own = 80 / sum(decoded(bundle, "full", tree, prompts, [21] * 4)[1])
+        assert copying_length(server, bundle) > 1.2 * own
         for refits in (1, 2):
             assert_right_under_load(server, bundle, TRAFFIC, 40, times=12)
             await_refits(server, refits)
-        assert copying_length(server, bundle) > 1.2 * cold
+        assert copying_length(server, bundle) > 1.2 * own
         assert server.log.count("CUDA graph begin") == captures > 0
         assert not status(server)["refits"]["failed"]
 

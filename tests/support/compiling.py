@@ -13,9 +13,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from experiments.formats import packed
-from rdk.kernels import common, fused, scan
-from rdk.kernels.context import Context
+from rdk.kernels import common, fused, scan, tap
+from rdk.kernels.context import History
 from rdk.kernels.operands import Restored, Sketch, arrange
+from rdk.kernels.samples import Samples
 
 SIZE, DIM, RANK = 32_768, 4096, 1792  # a larger vocabulary only lengthens the grid
 
@@ -59,8 +60,16 @@ def launch_everything():
     for rows in (16, 128):
         fused.product(weight[:rows], small)
 
-    matches = fused.match(Context.of(ids[:1, :100]), len(ids))
-    fused.mix(logits, ids, matches, codes[:, 0].contiguous(), torch.ones(8))
+    history, slots = History(8, SIZE, weight.device), torch.arange(8)
+    samples, foreign = Samples.empty(1024, weight), codes[:, 0].contiguous()
+    chain = history.context(slots, ids[:8, :3], slots[0])  # as vLLM gives it
+    for context in (chain, history.context(slots, is_block=True)):
+        rows = len(ids) if context.is_block else 8
+        fused.boost(logits[:rows], ids[:rows], context, foreign, torch.ones(8))
+        tap.note(samples, history, context, weight[:rows])
+    tap.verified(samples, history, slots, ids[:8, :4], slots, foreign, True)
+    fused.match(chain, 8)
+    fused.pick(weight[:8].repeat(1, 8), torch.arange(SIZE))
     fused.grow(None, ids[:, 0], None)
     fused.round_block(torch.zeros(32, 128), torch.eye(32))
 

@@ -15,6 +15,15 @@ TREE, CHAIN = "5/8/64", "3/1/4"
 
 # What this machine needs, and nothing that a published model might: no dtype, no context length.
 _COMMON = dict(grammar_backend="none", max_total_tokens=4096, host="127.0.0.1")
+# On a GPU, SGLang keeps its default back ends, unless its kernel wheel is missing, as 1.0.1's is.
+HAS_KERNELS = find_spec("sgl_kernel") is not None
+_WITHOUT_KERNELS = dict(
+    grammar_backend="none",
+    attention_backend="triton",
+    sampling_backend="pytorch",
+    disable_flashinfer_autotune=True,
+    disable_prefill_cuda_graph=True,
+)
 MACHINE = {
     "cpu": _COMMON
     | dict(
@@ -23,15 +32,10 @@ MACHINE = {
         decode_attention_backend="intel_amx",
         speculative_draft_attention_backend="intel_amx",
     ),
-    "cuda": _COMMON
-    | dict(
-        attention_backend="triton",
-        sampling_backend="pytorch",
-        disable_flashinfer_autotune=True,
-        disable_prefill_cuda_graph=True,
-        cuda_graph_max_bs_decode=4,
-        mem_fraction_static=0.95,  # max_total_tokens sets the size, and engines may share the card
-    ),
+    # max_total_tokens sets the size, and engines may share the card.
+    "cuda": dict(max_total_tokens=4096, host="127.0.0.1", mem_fraction_static=0.95)
+    | dict(cuda_graph_max_bs_decode=4)
+    | ({} if HAS_KERNELS else _WITHOUT_KERNELS),
 }
 # For comparing with our own decoder token by token, with requests that come and go.
 _EXACT = dict(max_running_requests=4, random_seed=0, log_level="info")
@@ -84,7 +88,7 @@ def environment(device, more_models=()):
         standins = ["cpu", "common"]
         env["SGLANG_CPU_OMP_THREADS_BIND"] = "0|0"  # else it wants a NUMA node for each rank
         env |= dict(SGLANG_USE_CPU_ENGINE="1", TORCHDYNAMO_DISABLE="1", CUDA_VISIBLE_DEVICES="")
-    elif find_spec("sgl_kernel") is None:
+    elif not HAS_KERNELS:
         standins = ["gpu", "common"]
         env["USE_TRITON_W8A8_FP8_KERNEL"] = "1"  # else an fp8 model needs CUTLASS's matmul
     paths = [*(str(STANDINS / name) for name in standins), env.get("PYTHONPATH")]

@@ -22,9 +22,8 @@ ON_GPU = torch.cuda.is_available()
 
 # What this machine needs, and nothing that a published model might.
 MACHINE = dict(kv_cache_memory_bytes=256 << 20, max_model_len=256, max_num_seqs=4)
-if ON_GPU:  # every draft runs in a CUDA graph. Engines may share the card
-    MACHINE |= dict(attention_backend="TRITON_ATTN", gpu_memory_utilization=0.03)
-    MACHINE |= dict(compilation_config={"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"})
+if ON_GPU:  # with vLLM's own back ends, compiler and graphs. Engines may share the card
+    MACHINE |= dict(gpu_memory_utilization=0.03)
 else:
     MACHINE |= dict(enforce_eager=True, compilation_config={"custom_ops": ["none"]})
 # For comparing with our own decoder, token by token.
@@ -44,9 +43,7 @@ def set_up():
         VLLM_NO_USAGE_STATS="1",
         DO_NOT_TRACK="1",
         VLLM_ENABLE_V1_MULTIPROCESSING="0",
-        VLLM_USE_FLASHINFER_SAMPLER="0",
         VLLM_DISABLE_REQUEST_ID_RANDOMIZATION="1",  # the ids decide which requests are held out
-        VLLM_MLA_DISABLE="1",  # its prefill needs compiled attention
         OMP_NUM_THREADS="1",
         PYTHONDONTWRITEBYTECODE="",
         PYTHONPATH=os.pathsep.join(paths),
@@ -54,7 +51,8 @@ def set_up():
     )
     if not ON_GPU:
         os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_CPU_OMP_THREADS_BIND="nobind")
-        os.environ.update(CUDA_VISIBLE_DEVICES="")
+        os.environ.update(CUDA_VISIBLE_DEVICES="", VLLM_USE_FLASHINFER_SAMPLER="0")
+        os.environ.update(VLLM_MLA_DISABLE="1")  # its prefill needs compiled attention
     forkserver.set_forkserver_preload(["tests.support.vllm_tasks"])
     forkserver.ensure_running()
 
@@ -63,7 +61,6 @@ def speculating(models, steps=3, **more):
     """The engine's arguments for a bundle's models."""
     spec = dict(method=METHODS[models.algorithm], num_speculative_tokens=steps, **more)
     spec |= {} if models.draft == models.target else {"model": models.draft}
-    spec |= {"attention_backend": "TRITON_ATTN"} if ON_GPU else {}
     return dict(model=models.target, speculative_config=spec)
 
 

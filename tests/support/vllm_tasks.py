@@ -16,9 +16,10 @@ from vllm.plugins import load_general_plugins
 
 from rdk.errors import RdkError
 from rdk.serving.hooks import after, around
+from rdk.serving.runtime import Runtime
 from rdk.serving.tap import Tap
 from rdk.vllm import plugin
-from rdk.vllm.context import on_each_start
+from rdk.vllm.watching import on_each_start
 
 if current_platform.is_cpu():
     import_module("vllm.v1.worker.cpu_worker")  # first, as it patches torch
@@ -42,7 +43,6 @@ def answer(prompts, new_tokens, sampling=None, **arguments):
 def in_graphs(prompts, new_tokens, **arguments):
     """With how often the head's Python ran, and the files in which the host waited for the GPU."""
     llm, calls = LLM(**arguments), []
-    _answers(llm, prompts[:1], [2])  # RDK looks at the first cycle's states
     speculator = _worker(llm).model_runner.speculator
     after(speculator, "sample_draft", lambda *_, **__: calls.append("step"))
     after(speculator, "propose", lambda *_, **__: calls.append("draft"))
@@ -98,18 +98,23 @@ def widths(prompts, new_tokens, **arguments):
 
 def turmoil(prompts, new_tokens, **arguments):
     """Requests join one by one, and the first is aborted. With all that the tap was told."""
-    engine, cycles, starts, tokens = (llm := LLM(**arguments)).llm_engine, [], Counter(), {}
+    engine, starts, tokens = (llm := LLM(**arguments)).llm_engine, Counter(), {}
 
-    def taught(lessons, tap, cycle):
-        context = cycle.context
-        texts = [context.tokens[slot, : context.lengths[slot]].tolist() for slot in context.slots]
-        names = list(map(int, cycle.requests))
-        ids, hidden = (lessons[x].unflatten(0, (len(names), -1)).cpu() for x in ("ids", "hidden"))
-        cycles.append(list(zip(names, texts, cycle.counts.tolist(), ids, hidden, strict=True)))
+    def noted(_, runtime, hidden, context):
+        """Each request's text, and the state that drafts on from it at this depth."""
+        for slot, state in zip(context.slots.tolist(), hidden.cpu(), strict=True):
+            text = context.tokens[slot, : context.lengths[slot]].tolist()
+            if runtime.history.requests[slot] > 0:
+                drafts.append((names[slot], text, int(context.drafted), state))
 
-    after(Tap, "lessons", taught)
+    drafts, names, lessons = [], {}, []
+    after(Runtime, "note", noted)
+    after(
+        Tap, "collect", lambda taken, _: taken and taken.lessons and lessons.append(taken.lessons)
+    )
     runner, chunks = _worker(llm).model_runner, []
     on_each_start(runner, lambda slot, request: starts.update([request.req_id]))
+    on_each_start(runner, lambda slot, request: names.update({slot: int(request.req_id)}))
     after(runner, "sample", lambda result, *_: chunks.append((result[1] == 0).tolist()))
     waiting = list(enumerate(zip(prompts, new_tokens, strict=True)))
     while waiting or engine.has_unfinished_requests():
@@ -118,11 +123,17 @@ def turmoil(prompts, new_tokens, **arguments):
             engine.add_request(str(index), {"prompt_token_ids": ids}, _sampling(length))
         for output in engine.step():
             tokens[int(output.request_id)] = list(output.outputs[0].token_ids)
-        if len(cycles) == 4:
+        if len(chunks) == 6:
             engine.abort_request(["0"])
     llm.collective_rpc("rdk_flush")
     resumed = sum(starts.values()) - len(starts)
-    return {"tokens": tokens, "cycles": cycles, "resumed": resumed, "chunks": chunks}
+    return {
+        "tokens": tokens,
+        "drafts": drafts,
+        "lessons": lessons,
+        "resumed": resumed,
+        "chunks": chunks,
+    }
 
 
 def sabotaged(prompts, new_tokens, how, **arguments):

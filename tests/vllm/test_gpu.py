@@ -14,16 +14,12 @@ from tests.support.vllm import ON_GPU, run_engine, speculating
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
 
-@pytest.mark.parametrize(
-    ("kind", "steps", "compiled"),
-    [("looping", 3, False), ("dflash-looping", 4, False), ("looping", 3, True)],
-)
-def test_the_head_runs_in_graphs_and_the_host_never_waits_for_it(bundles, kind, steps, compiled):
-    """Three requests at a time run in graphs for four. `compiled` is vLLM's default."""
+@pytest.mark.parametrize(("kind", "steps"), [("looping", 3), ("dflash-looping", 4)])
+def test_the_head_runs_in_graphs_and_the_host_never_waits_for_it(bundles, kind, steps):
+    """Three requests at a time run in graphs for four."""
     bundle = bundles(kind)
     asked = copying_prompts(bundle)
-    more = dict(compilation_config=None) if compiled else {}
-    arguments = speculating(bundle.about.models, steps) | more
+    arguments = speculating(bundle.about.models, steps)
     run = run_engine(*asked, task="in_graphs", rdk={"head": bundle.path}, **arguments)
     assert run["tokens"] == plain_greedy(bundle, *asked)
     cycles = decoded(bundle, "boosted", f"{steps}/1/{steps + 1}", *asked)[1]

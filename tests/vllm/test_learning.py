@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rdk.store.record import read_record
-from tests.support.decoding import copying_prompts, decoder_for, plain_greedy
+from tests.support.decoding import copying_prompts, plain_greedy
 from tests.support.vllm import run_engine, speculating
 
 pytestmark = pytest.mark.xdist_group("looping")
@@ -20,6 +20,7 @@ def test_lessons_and_contexts_hold_through_chunks_preemptions_and_an_abort(bundl
         task="turmoil",
         rdk={"record": tmp_path},
         max_num_batched_tokens=24,
+        enforce_eager=True,  # the test watches each step
         enable_prefix_caching=False,
         **tight | speculating(bundle.about.models),
     )
@@ -28,16 +29,16 @@ def test_lessons_and_contexts_hold_through_chunks_preemptions_and_an_abort(bundl
     assert 0 < len(answers[0]) < lengths[0]
     assert [answers[i] for i in range(1, 5)] == [plain[i][: lengths[i]] for i in range(1, 5)]
 
-    output, taught = decoder_for(bundle.path).drafter.output, 0
-    for index, text, count, ids, hidden in (row for cycle in run["cycles"] for row in cycle):
-        assert text == (prompts[index] + plain[index])[: len(text)]
-        assert len(text) > len(prompts[index])
-        drafts = output.tokens[output.logits(hidden.float()).argmax(1)]
-        for depth in (ids >= 0).nonzero()[:, 0].tolist():
-            assert ids[depth] == text[len(text) - count + depth]
-            assert (drafts[depth] == ids[depth]) == (depth < count - 1)  # as it was accepted
-            taught += 1
-    assert taught > 0.6 * sum(map(len, answers.values()))
+    wanted = {}  # for each state, the token that the target writes there
+    for index, text, depth, state in run["drafts"]:
+        whole = prompts[index] + plain[index]
+        assert text == whole[: len(text)] and len(text) > len(prompts[index])
+        wanted.setdefault(tuple(state.tolist()), set()).update(whole[len(text) + depth :][:1])
+    hidden, ids = (torch.cat([own[name] for own in run["lessons"]]) for name in ("hidden", "ids"))
+    assert len(ids) == len(run["drafts"])
+    for state, token in zip(hidden[ids >= 0].tolist(), ids[ids >= 0].tolist(), strict=True):
+        assert token in wanted[tuple(state)]
+    assert (ids >= 0).sum() > 0.6 * sum(map(len, answers.values()))
 
     counts = read_record(tmp_path).calibration.whole.counts
     written = torch.tensor([token for answer in answers.values() for token in answer])

@@ -29,7 +29,6 @@ def test_a_bad_entry(entry, cause):
 def test_a_server_that_cannot_take_the_head(bundles, tmp_path):
     models, auto = (bundle := bundles("eagle")).about.models, {"head": "auto"}
     dspark = dflash.make_dflash(tmp_path, architectures=["Qwen3DSparkModel"], markov_rank=8)
-    by_size = dict(num_speculative_tokens_per_batch_size=[(1, 2, 3), (3, 4, 1)])
 
     def drafter(method, **more):
         return dict(speculative_config=dict(method=method, num_speculative_tokens=4, **more))
@@ -40,7 +39,6 @@ def test_a_server_that_cannot_take_the_head(bundles, tmp_path):
         "Markov bias": (auto, drafter("dspark", model=str(dspark))),
         "pipeline parallelism": (auto, dict(pipeline_parallel_size=2)),
         "draft_lm_head_quantization": (auto, speculating(models, draft_lm_head_quantization="fp8")),
-        "drafts of one length": ({"record": "folder"}, speculating(models, **by_size)),
         "unknown head 'best'": ({"method": "best"}, {}),
         "needs a token map": ({"method": "pruned"}, {}),
         "refit themselves": ({"head": str(bundle.path), "method": "full", "refit": True}, {}),
@@ -64,7 +62,7 @@ def sabotaged(bundle, how):
     [
         wider("own matmul", "has no plain head to replace"),
         ("own scale", "are not those of its head"),
-        ("own sampler", "does not go through RDK's head"),
+        ("own sampler", "drafts without RDK's head"),
         ("missing hook", "0.99.0 lacks what it hooks: vllm.v1.worker.gpu.spec_decode.speculator:"),
     ],
 )
@@ -75,7 +73,7 @@ def test_a_draft_step_that_rdk_does_not_know(bundles, how, cause):
 def test_an_untested_version_runs_with_a_warning(bundles):
     run = sabotaged(bundle := bundles("eagle"), "only its number")
     assert run["tokens"] == plain_greedy(bundle, PROMPTS[:1], [6])
-    assert "RDK was tested with vLLM 0.35.0. 0.99.0 has all that it hooks" in run.log
+    assert "RDK was tested with vLLM 0.36.0 and 0.35.0. 0.99.0 has all that it hooks" in run.log
 
 
 @pytest.mark.matrix

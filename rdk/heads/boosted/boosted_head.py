@@ -1,7 +1,6 @@
 """The boosted head behind the head interface."""
 
 from copy import copy
-from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
@@ -13,7 +12,7 @@ from rdk.heads.head import Head
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
 from rdk.heads.sketch.sketch_head import SketchHead
-from rdk.kernels.context import Context
+from rdk.kernels.context import Boosted, Context
 from rdk.output_layer import OutputLayer
 
 if TYPE_CHECKING:
@@ -52,31 +51,21 @@ class BoostedHead(SketchHead):
         if self._context is None or not self.takes_context:
             logits, ids = super().score(hidden, top_only)
             return logits * self._numbers[0] if self._scales else logits, ids
-        if self._context.is_block:
-            return self._in_turn(*super().score(hidden, top_only), self._context)
-        with self.kernels.matching(self._context, len(hidden)) as matches:
-            logits, ids = super().score(hidden, top_only)
-        logits, ids = self.kernels.mix(logits, ids, matches, self._foreign, self._numbers)
-        return logits, ids
+        return self._boosted(hidden, self._context, top_only)[:2]
+
+    def argmax(self, hidden: Tensor) -> Tensor:
+        if self._context is None or not self.takes_context:
+            return super().argmax(hidden)
+        return self._boosted(self._rows(hidden), self._context, True).top.view(hidden.shape[:-1])
 
     def top_logits(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
         logits, ids = super().top_logits(hidden, k)
         return logits / self._numbers[0], ids
 
-    def _in_turn(self, logits: Tensor, ids: Tensor, context: Context) -> tuple[Tensor, Tensor]:
-        """A block is scored at once, but each step's matches depend on the tokens before it."""
-        shape = len(context.slots), context.rows_each(len(logits)), -1
-        steps: list[tuple[Tensor, Tensor]] = []
-        for scored in zip(
-            *(x.view(shape).transpose(0, 1).contiguous() for x in (logits, ids)), strict=True
-        ):
-            if steps:
-                best = self.step.argmax(*steps[-1])
-                context = replace(context, branch=self.kernels.grow(context.branch, best, None))
-            matches = self.kernels.match(context, shape[0])
-            steps.append(self.kernels.mix(*scored, matches, self._foreign, self._numbers))
-        logits, ids = (torch.stack(part, 1).flatten(0, 1) for part in zip(*steps, strict=True))
-        return logits, ids
+    def _boosted(self, hidden: Tensor, context: Context, top_only: bool) -> Boosted:
+        scored = super().score(hidden, top_only)
+        boosted: Boosted = self.kernels.boost(*scored, context, self._foreign, self._numbers)
+        return boosted
 
     def _checked(self, tokens: Tensor) -> Context:
         if tokens.ndim not in (1, 2) or tokens.is_floating_point():

@@ -1,7 +1,7 @@
 """Fitting a sketch: two eigendecompositions and a rounding pass. docs/sketch.md has the maths."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -28,6 +28,10 @@ class FittedSketch:
     def setting(self) -> Setting:
         return Setting(len(self.sketch.offset), len(self.hot), self.candidates)
 
+    def map(self, move: Callable[[Tensor], Tensor]) -> "FittedSketch":
+        sketch = Sketch(**{name: move(tensor) for name, tensor in vars(self.sketch).items()})
+        return FittedSketch(sketch, move(self.hot), self.candidates)
+
     def of_rank(self, output: OutputLayer) -> "FittedSketch":
         """Of a fit to all rows, the part for those that this rank holds."""
         if output.shard is None:
@@ -42,16 +46,11 @@ class FittedSketch:
 class SketchFitter:
     """Does once the work that every rank of sketch shares."""
 
-    def __init__(
-        self, output: OutputLayer, states: Moments, pause: Callable[[], None] | None = None
-    ) -> None:
-        """A caller that shares the device gives a `pause`, which is called between matmuls. A
-        decomposition cannot pause, and holds a GPU for a tenth of a second: those go to the CPU."""
-        self._output, self._pause = output, pause
-        host = torch.device("cpu") if pause else output.device
-        self._mean, covariance = states.mean.to(host), _moved(states.variance, host)
+    def __init__(self, output: OutputLayer, states: Moments, rows: Moments | None = None) -> None:
+        """`rows` are the `row_moments`, if they are known."""
+        self._output, rows = output, rows or row_moments(output)
+        self._mean, covariance = states.mean.to(output.device), states.variance.to(output.device)
         self._length = (self._mean.square().sum() + covariance.trace()).sqrt().float()
-        rows = sum((Moments.joint(part, torch.float32) for part in self._parts()), Moments.empty())
         self._centre = rows.mean.float()
 
         # With covariance L Lᵀ, a row's logit error is the length of its error times L.
@@ -61,9 +60,9 @@ class SketchFitter:
         variances = variances.clamp(min=0) + floor
         spreads = variances.clamp(min=1e-30).sqrt()
         root = axes * spreads
-        energies, turn = torch.linalg.eigh(root.T @ _moved(rows.variance, host) @ root)
+        energies, turn = torch.linalg.eigh(root.T @ rows.variance @ root)
         self._energies = energies.flip(0).clamp(min=1e-9 * float(energies[-1]) + 1e-60)
-        self._to_components = _moved((root @ turn.flip(1)).float(), output.device)  # for rows of W
+        self._to_components = (root @ turn.flip(1)).float()  # for rows of W
         self._from_states = ((axes / spreads) @ turn.flip(1)).T
 
     def fit(self, rank: int) -> Sketch:
@@ -78,10 +77,10 @@ class SketchFitter:
         unit = float(query_covariance.diagonal().mean().sqrt()) / _QUERY_SPREAD
 
         encoder, decoder, feedback, mean = (
-            _moved(x.float(), self._output.device) for x in (encode, decode, feedback, self._mean)
+            x.float() for x in (encode, decode, feedback, self._mean)
         )
         codes, scales, biases, errors = [], [], [], []
-        for part in self._parts():
+        for part in self._output.chunks():
             rows = part - self._centre
             exact = rows @ self._to_components
             levels = _round(exact[:, :kept] @ encoder, feedback)
@@ -115,23 +114,9 @@ class SketchFitter:
             error=torch.cat(errors).mean(),
         )
 
-    def _parts(self) -> Iterator[Tensor]:
-        for chunk in self._output.chunks():
-            yield chunk
-            if self._pause:
-                self._pause()
 
-
-def _moved(tensor: Tensor, device: torch.device) -> Tensor:
-    """In small pinned pieces. While one thread copies unpinned memory, no other can use a GPU."""
-    if tensor.device == device or not (tensor.is_cuda or device.type == "cuda"):
-        return tensor.to(device)
-    moved = torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
-    pinned = torch.empty(1 << 18, dtype=tensor.dtype, pin_memory=True)
-    pieces = (x.split(len(pinned)) for x in (tensor.flatten(), moved.view(-1)))
-    for source, place in zip(*pieces, strict=True):
-        place.copy_(pinned[: len(source)].copy_(source))
-    return moved
+def row_moments(output: OutputLayer) -> Moments:
+    return sum((Moments.joint(part, torch.float32) for part in output.chunks()), Moments.empty())
 
 
 def _error_feedback(covariance: Tensor) -> Tensor:

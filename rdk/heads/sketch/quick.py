@@ -1,13 +1,11 @@
 """Fitting a sketch at once, from few states or none, with no search for its setting."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
-from rdk.heads.sketch.setting import Setting, safe_rank
+from rdk.heads.sketch.setting import Setting, full_rank, safe_rank
 from rdk.heads.sketch.tune import hot_order, widest_shape
 from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
@@ -19,11 +17,12 @@ def quick_fit(
     states: Tensor | None = None,
     tokens: Tensor | None = None,
     setting: Setting | None = None,
-    pause: Callable[[], None] | None = None,
+    rows: Moments | None = None,
 ) -> FittedSketch:
     """The commonest of the `tokens` get hot rows, and after them the lowest ids."""
-    rank, hot, candidates = setting or (safe_rank(output.dim), *widest_shape(output))
-    sketch = SketchFitter(output, _moments(output, states), pause).fit(rank)
+    usual = full_rank(output.dim) if states is None else safe_rank(output.dim)
+    rank, hot, candidates = setting or (usual, *widest_shape(output))
+    sketch = SketchFitter(output, _moments(output, states), rows).fit(rank)
     seen = torch.zeros(0, dtype=torch.long) if tokens is None else tokens.cpu()
     order = hot_order(Statistics(seen.bincount(minlength=output.vocab_size)), output)
     return FittedSketch(sketch, order[:hot].clone(), candidates)

@@ -1,9 +1,9 @@
 """A head that lacks tokens, as EAGLE-3's does, with rows for them made from the target's head."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -61,6 +61,9 @@ class RestoredLayer(OutputLayer):
         """As the kernels take it."""
         weight, offset = self.target.weight.contiguous(), torch.tensor(float(self.offset))
         return Restored(weight, int(self.target.held[0]), self.bridge, offset.to(self.device))
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "RestoredLayer":
+        return replace(cast(RestoredLayer, super().map(move)), bridge=move(self.bridge))
 
     def chunks(self) -> Iterator[Tensor]:
         yield from super().chunks()

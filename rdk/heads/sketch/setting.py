@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rdk.kernels import RANK_STEP
+from rdk.kernels import RANK_STEP, rank_step
 
 _RANK = 0.45  # of d: what a fit to few states needs at each width in docs/speed.md
 _SHAPES = ((256, 64), (512, 128), (1024, 256))  # hot rows, candidates
@@ -25,7 +25,14 @@ def rank_near(share: float, dim: int) -> int:
 
 
 def safe_rank(dim: int) -> int:
-    return rank_near(_RANK, dim)
+    """It fits into the room of `full_rank`."""
+    step = rank_step(full_rank(dim))
+    return -(-rank_near(_RANK, dim) // step) * step
+
+
+def full_rank(dim: int) -> int:
+    """What a fit needs that has seen no states."""
+    return -(-dim // RANK_STEP) * RANK_STEP
 
 
 def shapes(size: int) -> set[tuple[int, int]]:

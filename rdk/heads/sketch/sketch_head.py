@@ -1,5 +1,7 @@
 """The sketch behind the head interface."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,9 +9,9 @@ from torch import Tensor
 from rdk.heads.head import BuiltIn
 from rdk.heads.sketch.fit import FittedSketch
 from rdk.heads.sketch.restored_layer import RestoredLayer
-from rdk.kernels import reference
-from rdk.kernels.choice import kernels_for
-from rdk.kernels.operands import arrange
+from rdk.kernels import PICKED, reference
+from rdk.kernels.choice import kernels_for, times
+from rdk.kernels.operands import Operands, arrange
 from rdk.output_layer import OutputLayer
 
 
@@ -29,9 +31,11 @@ class SketchHead(BuiltIn):
         super().__init__(output)
         fused = fused and output.dtype.itemsize == 2
         self.kernels = kernels_for(output.device) if fused else reference
-        self.fitted, self.step = fitted, self.step_for(output, fitted)
-        operands = self.step.operands
+        self.fitted, operands = fitted, operands_of(output, fitted)
+        self.step: reference.Step = self.kernels.Step(operands)
         self.vocab_size, self.hot = output.vocab_size, operands.hot
+        # For so many rows, and whether only their top tokens are wanted. A server sets it.
+        self.sketch_pays: Callable[[int, bool], bool] = lambda rows, top_only: True
         self.setting, width = fitted.setting, operands.width
         self._padding = output.shard.widest(width, output.device) - width if output.shard else 0
 
@@ -41,36 +45,34 @@ class SketchHead(BuiltIn):
         saved = self.setting.candidates * (2 * self.dim - self.output.row_bytes)  # if quantised
         return self.setting.bytes(len(self.output), self.dim) + bridge - saved
 
-    def step_for(self, output: OutputLayer, fitted: FittedSketch) -> reference.Step:
-        """It scores this rank's rows, and never talks to another rank."""
-        restored = output.restored if isinstance(output, RestoredLayer) else None
-        weight, (sketch, hot, candidates) = output.weight.contiguous(), vars(fitted).values()
-        operands = arrange(sketch, weight, hot, candidates, output.tokens, restored)
-        step: reference.Step = self.kernels.Step(operands)
-        return step
-
-    def take(self, output: OutputLayer, fitted: FittedSketch, step: reference.Step) -> None:
-        """Copy in another fit of the same shapes, so that captured graphs stay valid."""
-        pairs = list(zip(self.step.tensors(), step.tensors(), strict=True))
-        if any(held.shape != new.shape for held, new in pairs):
-            raise ValueError(f"a fit of {fitted.setting} cannot replace one of {self.setting}")
-        for held, new in pairs:
-            held.copy_(new)
-        self.output, self.fitted = output, fitted
+    def take(self, output: OutputLayer, fitted: FittedSketch, tensors: list[Tensor]) -> None:
+        """Another fit, with the tensors of its `operands_of`, in the room of the first one."""
+        self.step.take(tensors)
+        self.output, self.fitted, self.setting = output, fitted, fitted.setting
 
     def score(self, hidden: Tensor, top_only: bool = False) -> tuple[Tensor, Tensor]:
         """The exact logits of the tokens that this step scores, and their ids: [M, width].
 
         With `top_only`, it may skip candidates that have no real chance of being the top token.
         """
-        logits, ids = self.step.score(hidden, top_only)
+        sketched = self.sketch_pays(len(hidden), top_only)
+        logits, ids = self.score_here(hidden, top_only, sketched)
         if shard := self.output.shard:
-            logits = F.pad(logits, (0, self._padding), value=-torch.inf)
-            ids = F.pad(ids, (0, self._padding))
+            padding = 0, self._padding * sketched
+            logits, ids = F.pad(logits, padding, value=-torch.inf), F.pad(ids, padding)
             # One collective for both: float32 holds ids up to 16 million exactly.
             both = shard.gather(torch.cat([logits, ids.float()]))
             logits, ids = both[: len(hidden)], both[len(hidden) :].long()
         return self.shaping(logits), ids
+
+    def score_here(self, hidden: Tensor, top_only: bool, sketched: bool) -> tuple[Tensor, Tensor]:
+        """Of this rank's rows, with no scale or cap: by the sketch, or by the whole matmul."""
+        if sketched:
+            return self.step.score(hidden, top_only)
+        logits, ids = self.kernels.pick(
+            times(hidden, self.output.weight), self.step.operands.tokens
+        )
+        return logits, ids
 
     def distribution(self, hidden: Tensor) -> Tensor:
         logits, ids = self.score(hidden)
@@ -78,10 +80,17 @@ class SketchHead(BuiltIn):
         return nothing.scatter_add_(1, ids, logits.softmax(-1))
 
     def best(self, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        if k > self.step.operands.reach:
+        if k > min(self.step.operands.reach, PICKED):
             return super().best(hidden, k)
         return self.step.finish(*self.score(hidden), k)
 
     def argmax(self, hidden: Tensor) -> Tensor:
         scored = self.score(self._rows(hidden), top_only=True)
         return self.step.argmax(*scored).view(hidden.shape[:-1])
+
+
+def operands_of(output: OutputLayer, fitted: FittedSketch, room: int | None = None) -> Operands:
+    """They score this rank's rows."""
+    restored = output.restored if isinstance(output, RestoredLayer) else None
+    weight, (sketch, hot, candidates) = output.weight.contiguous(), vars(fitted).values()
+    return arrange(sketch, weight, hot, candidates, output.tokens, restored, room)

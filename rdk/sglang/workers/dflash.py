@@ -28,7 +28,7 @@ class _Shaping(NamedTuple):
 
 class DFlash(Drafting):
     workers = ("DFlashWorkerV2",)
-    kind, steps_ahead = "DFLASH", 0
+    kind = "DFLASH"
 
     def __init__(self, worker: Any) -> None:
         super().__init__(worker)
@@ -53,7 +53,7 @@ class DFlash(Drafting):
         os.environ["SGLANG_DISABLE_DFLASH2_FUSED_SELECT"] = "1"
 
     def output_layer(self) -> OutputLayer:
-        theirs = dflash_worker_v2.unwrap_lora_layer(self._target.model.lm_head)
+        theirs = self._targets_layer()
         layer, config = getattr(self._model, "own_lm_head", None), self._model.draft_config
         shaping = _Shaping(config.output_multiplier, config.final_logit_softcapping)
         return layers.output_layer(layer or theirs, theirs, shaping, None, self.vocab_size)
@@ -78,7 +78,7 @@ class DFlash(Drafting):
             self._prefilled(batch, result.next_token_ids)
         else:
             self._verified(batch, result)
-            self._end_cycle(batch, result)
+            self._end_cycle(batch)
         return result
 
     def _note_slots(self, batch: Any) -> None:
@@ -86,9 +86,8 @@ class DFlash(Drafting):
 
     def _head_for(self, hidden: Tensor) -> Head | None:
         """For [requests × steps, d] states, which it reports."""
-        self._on_states(0, hidden.unflatten(0, (-1, self.steps)), None)
         self._has_drafted = True
-        return self._head_now(is_block=True)
+        return self._runtime.draft(hidden, self._context(is_block=True))
 
     def _best(self, original: Callable[..., Any], *, hidden_states: Tensor, **kwargs: Any) -> Any:
         if (head := self._head_for(hidden_states)) is None:
@@ -103,14 +102,14 @@ class DFlash(Drafting):
 
     def _sampler(self, original: Callable[[], Any]) -> Any:
         """SGLang's own would stay outside the graph for a quantised head."""
-        if self._head is None:
+        if self._runtime.head is None:
             return original()
         requests = max(get_exec().graph.cuda_graph_config.decode.bs)
         out = torch.empty(requests * self.steps, dtype=torch.long, device=self.device)
         return _Sampler(self._worker._greedy_sample_from_vocab_parallel_head, self.steps, out)
 
     def _sampled_by_sglang(self, _: None, sampler: Any, hidden: Tensor, *args: Any) -> None:
-        self._on_states(0, _drafting_rows(hidden, self.steps), None)
+        self._runtime.note(_drafting_rows(hidden, self.steps), self._context(is_block=True))
 
 
 class _Sampler(NamedTuple):
@@ -124,13 +123,13 @@ class _Sampler(NamedTuple):
         """Greedy drafts need nothing of a request's sampling parameters."""
 
     def __call__(self, hidden: Tensor, *_: Any) -> None:
-        tokens = self.best(hidden_states=_drafting_rows(hidden, self.steps).flatten(0, 1))
+        tokens = self.best(hidden_states=_drafting_rows(hidden, self.steps))
         self.out[: len(tokens)] = tokens
 
 
 def _drafting_rows(hidden: Tensor, steps: int) -> Tensor:
-    """[requests, steps, d]. A block's first row is the token that the target has just written."""
-    return torch.unflatten(hidden, 0, (-1, steps + 1))[:, 1:]
+    """[requests × steps, d]. A block's first row is the token that the target has just written."""
+    return torch.unflatten(hidden, 0, (-1, steps + 1))[:, 1:].flatten(0, 1)
 
 
 def _refuse_other_variants(worker: Any) -> None:

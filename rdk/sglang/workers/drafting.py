@@ -1,19 +1,19 @@
-"""What RDK does in every worker: hold the head, follow each request's tokens, report cycles."""
+"""What RDK does in every worker: tell the runtime of each request's tokens and of each cycle."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from operator import add
 from typing import Any, ClassVar
 
 import torch
+from sglang.srt.lora.layers import unwrap_lora_layer
 from sglang.srt.runtime_context import get_spec
 from torch import Tensor
 
 from rdk.errors import RdkError
-from rdk.heads.head import Head
-from rdk.kernels.context import History
+from rdk.kernels.context import Context
 from rdk.output_layer import OutputLayer
-from rdk.serving.engine import Cycle, OnCycle, OnStates, Options
+from rdk.serving.engine import Options
+from rdk.serving.runtime import Runtime
 
 
 class Drafting(ABC):
@@ -24,22 +24,22 @@ class Drafting(ABC):
 
     workers: ClassVar[tuple[str, ...]]  # the classes that it knows. A subclass may draft otherwise
     kind: str
-    steps_ahead: int
     samples_drafts = False
+    _runtime: Runtime  # from `attach` on, before which nothing drafts
 
     def __init__(self, worker: Any) -> None:
-        spec = get_spec()
+        spec, draft = get_spec(), worker.draft_worker.draft_runner.model_config
         self.steps: int = spec.speculative_num_steps
         self.topk: int = spec.speculative_eagle_topk
         self._target = worker.target_worker.model_runner
         self.device = torch.device(self._target.device)
-        self.dim: int = worker.draft_worker.draft_runner.model_config.hidden_size
+        self.dim: int = draft.hidden_size
         self.vocab_size: int = self._target.model_config.vocab_size
-        self._head: Head | None = None  # None while SGLang's own drafts, and we only record
-        self._history: History | None = None
+        self.head_rows: int = getattr(draft.hf_config, "draft_vocab_size", None) or self.vocab_size
+        self._is_adaptive = getattr(spec, "speculative_adaptive", False)
         self._slots = torch.empty(0)  # of the requests whose states the head gets next
-        self._on_states: OnStates = lambda *_: None
-        self._on_cycle: OnCycle = lambda _: None
+        self._unproven: list[int] | None = None  # until the first cycle: the steps drafted before
+        self._first: str | None = None  # the id of the first request that was no health check
 
     @classmethod  # noqa: B027 (most need nothing)
     def prepare(cls, options: Options) -> None:
@@ -57,49 +57,59 @@ class Drafting(ABC):
     @abstractmethod
     def probe(self, states: Tensor) -> bool: ...
 
-    def check_started(self) -> None:  # noqa: B027 (most need nothing)
+    @property
+    def slots(self) -> int:
+        return len(self._target.req_to_token_pool.req_to_token)
+
+    def attach(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def check_started(self) -> None:
         """Once SGLang has captured its graphs."""
+        self._unproven = None if self._runtime.head is None else self._runtime.steps()
 
-    def draft_with(self, head: Head) -> None:
-        self._head = head
-        if head.takes_context:
-            self._follow()
+    def is_traffic(self, request: Any) -> bool:
+        """Neither a health check nor SGLang's own warm-up, which comes first and wants 8 tokens."""
+        if request.rid.startswith("HEALTH_CHECK"):
+            return False
+        self._first = self._first or request.rid
+        return (request.rid, request.sampling_params.max_new_tokens) != (self._first, 8)
 
-    def watch(self, on_states: OnStates, on_cycle: OnCycle, with_context: bool) -> None:
-        self._on_states, self._on_cycle = on_states, on_cycle
-        if with_context:
-            self._follow()
+    def _targets_layer(self) -> Any:
+        """Models that also read images keep it in their language model."""
+        model = self._target.model
+        owner = model if hasattr(model, "lm_head") else getattr(model, "language_model", None)
+        return unwrap_lora_layer(getattr(owner, "lm_head", None))
 
-    def _follow(self) -> None:
-        if self._history is None:
-            slots = len(self._target.req_to_token_pool.req_to_token)
-            self._history = History(slots, self.vocab_size, self.device)
-
-    def _head_now(self, branch: Tensor | None = None, is_block: bool = False) -> Head | None:
-        if self._head is None or self._history is None:
-            return self._head
-        context = self._history.context(self._slots, branch)
-        return self._head.given(replace(context, is_block=is_block))
+    def _context(self, branch: Tensor | None = None, is_block: bool = False) -> Context:
+        return self._runtime.history.context(self._slots, branch, is_block=is_block)
 
     def _prefilled(self, batch: Any, new: Tensor) -> None:
         """The request has the tokens that a cached prefix, or an earlier chunk, keeps from us."""
-        if self._history is None or not batch.reqs:
+        if not batch.reqs:
             return
         decoding = {id(request) for request in batch.decoding_reqs or ()}  # we have theirs
         ends = map(add, batch.prefix_lens, batch.extend_lens)
         slots = batch.req_pool_indices_cpu.tolist()
         for request, slot, end in zip(batch.reqs, slots, ends, strict=True):
-            if id(request) not in decoding:
-                self._history.start(slot, (request.origin_input_ids + request.output_ids)[:end])
-        self._history.extend(batch.req_pool_indices, new[:, None], 1)
+            if id(request) in decoding:
+                continue
+            prompt, answer = request.origin_input_ids, request.output_ids
+            if (
+                end < len(prompt) + len(answer) - 1
+            ):  # the draft after an earlier chunk is thrown away
+                self._runtime.started(slot, (), is_traffic=False)
+            else:
+                self._runtime.started(slot, (prompt + answer)[:end], self.is_traffic(request))
+        new = new.int()  # samplers differ, and each dtype would have a kernel compiled
+        self._runtime.verified(batch.req_pool_indices, new[:, None], torch.ones_like(new))
 
     def _verified(self, batch: Any, result: Any) -> None:
-        if self._history is not None and batch.reqs:
+        if batch.reqs:
             tokens = result.next_token_ids.view(len(batch.reqs), -1)  # the accepted ones first
-            self._history.extend(batch.req_pool_indices, tokens, result.accept_lens)
+            self._runtime.verified(batch.req_pool_indices, tokens, result.accept_lens)
 
-    def _end_cycle(self, batch: Any, result: Any) -> None:
-        if names := [request.rid for request in batch.reqs]:
-            context = self._history.context(batch.req_pool_indices) if self._history else None
-            tokens = result.next_token_ids.view(len(names), -1)
-            self._on_cycle(Cycle(names, tokens, result.accept_lens, context))
+    def _end_cycle(self, batch: Any) -> None:
+        if self._unproven is not None and batch.reqs:
+            before, self._unproven = self._unproven, None
+            self._runtime.check_drafted(before, 1 if self._is_adaptive else self.steps)

@@ -36,6 +36,7 @@ class Eagle(Tree):
             after(worker_class, "init_lm_head", forget_map)
 
     def check_started(self) -> None:
+        super().check_started()
         runtime = getattr(self._worker, "draft_runtime", None)
         if runtime is not getattr(type(self._worker), "draft_runtime", None):
             raise RdkError(f"SGLang's fused {type(runtime).__name__} would bypass RDK's head")
@@ -44,7 +45,7 @@ class Eagle(Tree):
         if self._depth is not None:
             super()._report(hidden)
         elif hidden.is_cuda and torch.cuda.is_current_stream_capturing():
-            self._on_states(0, hidden[:, None], None)  # the graph has picked the last tokens
+            self._runtime.note(hidden, self._context())  # the graph has picked the last tokens
         else:
             self._caught_up = hidden
 
@@ -52,9 +53,10 @@ class Eagle(Tree):
         super()._verified(batch, result)
         self._caught_up = None
 
-    def _end_cycle(self, batch: Any, result: Any) -> None:
+    def _end_extension(self, batch: Any, result: Any) -> None:
         if self._caught_up is not None and batch.reqs:
             rows = self._caught_up.unflatten(0, (len(batch.reqs), -1))
             last = result.accept_lens.long()[:, None, None] - 1
-            self._on_states(0, rows.take_along_dim(last, 1), None)
-        super()._end_cycle(batch, result)
+            self._slots = batch.req_pool_indices
+            self._runtime.note(rows.take_along_dim(last, 1)[:, 0], self._context())
+        super()._end_extension(batch, result)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rdk.errors import RdkError
 from rdk.output_layer import OutputLayer
+from rdk.serving.runtime import Runtime
 from rdk.sglang import proposal
 from rdk.sglang.workers.stepwise import Stepwise
 
@@ -27,8 +28,7 @@ class MultiLayer(Stepwise):
                 "with this layout of ranks, multi-layer EAGLE runs its head on every verified "
                 "token, and RDK's head takes only each request's last: use plain tensor parallelism"
             )
-        self.steps_ahead = self.steps
-        self._step: int | None = None  # None in a prefill, which is no cycle
+        self._is_cycle = False  # and not a prefill
         proposal.accept_in(multi_layer_eagle_worker_v2, "fast_topk", *proposal.DEBUGGING)
         proposal.accept_in(graphs, "fast_topk")
 
@@ -42,26 +42,26 @@ class MultiLayer(Stepwise):
             )
         return super().output_layer()
 
-    def _follow(self) -> None:
-        super()._follow()
+    def attach(self, runtime: Runtime) -> None:
+        super().attach(runtime)
         # Each step may be a graph of its own, so the draft so far must lie outside them all.
-        slots = len(self._target.req_to_token_pool.req_to_token)
+        shape = self.slots, self.steps
         with torch.inference_mode(False):
-            self._drafted = torch.zeros(slots, self.steps, dtype=torch.int32, device=self.device)
+            self._drafted = torch.zeros(shape, dtype=torch.int32, device=self.device)
 
     def _begin_step(self, model: int, ids: Tensor, batch: Any) -> None:
         batch.return_logprob = False  # else it would score a whole prompt, and drop the result
         is_cycle = batch.forward_mode.is_draft_extend_v2()
-        self._step, self._branch = model if is_cycle else None, None
-        if model and self._history is not None:
+        self._is_cycle, self._branch = is_cycle, None
+        if model:
             # The step before has drafted this one's last input, whether by the top or by sampling.
             last = batch.spec_info.select_index if is_cycle else batch.extend_seq_lens.cumsum(0) - 1
             self._drafted[self._slots, model - 1] = ids[last].int()
             self._branch = self._drafted[self._slots, :model]
 
     def _report(self, hidden: Tensor) -> None:
-        if self._step is not None:
-            self._on_states(self._step, hidden[:, None], None)
+        if self._is_cycle:
+            self._runtime.note(hidden, self._context(self._branch))
 
 
 def _is_same(layer: Any, other: Any) -> bool:

@@ -45,7 +45,7 @@ class Stepwise(Drafting):
         around(worker.draft_worker, "_draft_extend_for_decode", self._after_verification)
 
     def output_layer(self) -> OutputLayer:
-        model, theirs = self._models[0], getattr(self._target.model, "lm_head", None)
+        model, theirs = self._models[0], self._targets_layer()
         processor, ids = model.logits_processor, getattr(model, "hot_token_id", None)
         return layers.output_layer(model.lm_head, theirs, processor, ids, self.vocab_size)
 
@@ -67,7 +67,7 @@ class Stepwise(Drafting):
 
     @abstractmethod
     def _report(self, hidden: Tensor) -> None:
-        """Hand the states that the head is about to get to `_on_states`, if they are a cycle's."""
+        """Have the runtime note the states that the head is about to get, if they are a cycle's."""
 
     def _forward(
         self,
@@ -80,8 +80,7 @@ class Stepwise(Drafting):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        if self._history is not None:
-            self._slots = logits_metadata.req_pool_indices
+        self._slots = logits_metadata.req_pool_indices
         if len(hidden_states) and not self._probing:
             self._begin_step(model, input_ids, logits_metadata)
         return original(input_ids, hidden_states, lm_head, logits_metadata, *args, **kwargs)
@@ -89,7 +88,7 @@ class Stepwise(Drafting):
     def _logits(self, original: Callable[..., Any], hidden: Tensor, *a: Any, **k: Any) -> Any:
         if len(hidden) and not self._probing:
             self._report(hidden)
-        if (head := self._head_now(self._branch)) is None:
+        if (head := self._runtime.head_given(self._context(self._branch))) is None:
             return original(hidden, *a, **k)
         result: Tensor | Proposal
         if self.samples_drafts:
@@ -111,4 +110,7 @@ class Stepwise(Drafting):
     ) -> None:
         self._verified(batch, result)
         extend(batch, result, **kwargs)
-        self._end_cycle(batch, result)
+        self._end_extension(batch, result)
+
+    def _end_extension(self, batch: Any, result: Any) -> None:
+        self._end_cycle(batch)

@@ -12,6 +12,8 @@ from rdk.sglang.workers.stepwise import Stepwise
 
 
 class Tree(Stepwise):
+    steps_ahead: int  # of a draft's steps, those that end the cycle before
+
     def __init__(self, worker: Any, module: ModuleType) -> None:
         super().__init__(worker, [worker.draft_worker.draft_runner])
         self._grow = kernels_for(self.device).grow
@@ -31,14 +33,13 @@ class Tree(Stepwise):
         self._picks = result[3][2] if step and self.topk > 1 else None
 
     def _begin_step(self, model: int, ids: Tensor, batch: Any) -> None:
-        if self._depth and self._history is not None:
+        if self._depth:
             first = self.topk + self.topk**2 * (self._depth - 2)
             self._branch = self._grow(self._branch, ids, self._picks, first)
 
     def _report(self, hidden: Tensor) -> None:
         if (depth := self._depth) is None:
             return
-        states = hidden.unflatten(0, (-1, self.topk))
-        branch = None if self._branch is None else self._branch.unflatten(0, (-1, self.topk))
-        self._on_states(depth, states if depth else states[:, :1], branch)  # a root, k times over
+        states = hidden if depth else hidden[:: self.topk]  # a root, k times over
+        self._runtime.note(states, self._context(self._branch))
         self._depth = depth + 1
