@@ -42,6 +42,7 @@ def command(
     device: o.Device = None,
     dtype: o.Dtype = None,
     trust_remote_code: o.Trust = False,
+    force: o.Force = False,
     weight: o.Weights = None,
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
@@ -77,7 +78,7 @@ def command(
     if not from_record:
         given |= dict(draft=draft, data=corpus, tokens=tokens, dtype=dtype)
     with showing_progress(f"Building {out}") as progress:
-        given["progress"] = progress
+        given |= dict(force=force, progress=progress)
         if from_record:
             bundle = rdk.build_from_record(from_record, out, model=model, **given)
         elif engine in LAUNCHERS:

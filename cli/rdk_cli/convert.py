@@ -24,8 +24,9 @@ def command(
     format: o.Format = None,
     vocab_size: o.VocabSize = None,
     values: o.Values = None,
+    force: o.Force = False,
 ) -> None:
     """Write a token map in another engine's format."""
     begin(f"Reading {file}")
-    ids = rdk.convert(file, out, format=format, vocab_size=vocab_size, values=values)
+    ids = rdk.convert(file, out, format=format, vocab_size=vocab_size, values=values, force=force)
     say(f"{out}: {len(ids):,} ids")

@@ -22,6 +22,7 @@ def command(
     ] = None,
     size: o.MapSize = None,
     trust_remote_code: o.Trust = False,
+    force: o.Force = False,
     weight: o.Weights = None,
     column: o.Column = None,
     skip_bad: o.SkipBad = False,
@@ -41,6 +42,7 @@ def command(
             tokens=tokens,
             size=size,
             trust_remote_code=trust_remote_code,
+            force=force,
             progress=progress,
         )
     summarise(bundle)

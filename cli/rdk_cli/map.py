@@ -44,6 +44,7 @@ def command(
     keep_bytes: Annotated[bool, Option(help="From a bundle, keep the single-byte tokens.")] = True,
     format: o.Format = None,
     vocab_size: o.VocabSize = None,
+    force: o.Force = False,
 ) -> None:
     """Cut a token map of any size, without recounting."""
     if (size is None) == (coverage is None):
@@ -59,5 +60,6 @@ def command(
         keep_bytes=keep_bytes,
         format=format,
         vocab_size=vocab_size,
+        force=force,
     )
     say(f"{out}: {len(ids):,} ids")

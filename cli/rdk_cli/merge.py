@@ -22,10 +22,13 @@ def command(
     ] = None,
     device: o.Device = None,
     trust_remote_code: o.Trust = False,
+    force: o.Force = False,
 ) -> None:
     """Add the statistics of separate runs. Unless told, maps have the first bundle's size."""
     if len(bundles) < 2:
         raise rdk.RdkError("merging needs at least two bundles")
     begin(f"Merging into {out}")
-    merged = rdk.merge(bundles, out, size=size, device=device, trust_remote_code=trust_remote_code)
+    merged = rdk.merge(
+        bundles, out, size=size, device=device, trust_remote_code=trust_remote_code, force=force
+    )
     summarise(merged)

@@ -78,9 +78,14 @@ def _reports(context: Context, paths: list[Path] | None) -> list[Path] | None:
     return paths
 
 
+def _replaceable(context: Context, path: Path) -> Path:
+    check_replaceable(path, force=context.params["force"])
+    return path
+
+
 MODEL_HELP = "The target: a hub name or a folder."
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, callback=each(check_model))]
-a_bundle, _replaceable = each(rdk.open_bundle), each(check_replaceable)
+a_bundle = each(rdk.open_bundle)
 BundleIn = Annotated[
     Path,
     Argument(

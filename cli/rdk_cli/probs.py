@@ -24,8 +24,10 @@ def command(
         ),
     ] = None,
     smoothing: Annotated[float, Option(help="With freq, added to every count.")] = 1.0,
+    force: o.Force = False,
 ) -> None:
     """Write the weaker-drafter probability file."""
     within(0, math.inf, "--smoothing", smoothing)
     begin(f"Reading {bundle}")
-    say(f"{out}: {len(rdk.write_probs(bundle, out, by=by, smoothing=smoothing)):,} probabilities")
+    probs = rdk.write_probs(bundle, out, by=by, smoothing=smoothing, force=force)
+    say(f"{out}: {len(probs):,} probabilities")

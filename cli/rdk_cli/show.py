@@ -61,8 +61,9 @@ def summarise(bundle: Bundle, *, details: bool = False) -> None:
 
 def show_reach(reach: Reach, text: str) -> None:
     say(f"\n{reach.summary(text)}")
-    if reach.commonest:
+    if reach.whole.outside:
         show_table(*reach.table())
+    if reach.commonest:
         say(f"Most often out of reach: {reach.examples()}")
 
 
@@ -131,6 +132,7 @@ def _describe(bundle: Bundle) -> None:
         "drafter": f"{models.draft} ({models.algorithm})" if models.draft else "none",
         "vocabulary": f"{vocabulary.size:,} ids, tokenizer {vocabulary.fingerprint[:12]}",
         "data": (", ".join(data.sources) or "answers to the built-in prompts") + skipped,
+        **({"traffic": "its maps may tell of people's requests"} if about.traffic else {}),
         "maps": f"{about.settings.size:,} ids each",
         "files": ", ".join(about.files),
     }

@@ -68,7 +68,8 @@ def assemble(
                 restored = StoredSketch(of_all, Fingerprint.of(output.target), None, bridge)
     heads = {name: in_target_ids(head, output) for name, head in heads.items()}
     about = replace(about, shaping=output.transform, results=_measure(heads, held_out))
-    about = replace(about, reach=reach_of(output, calibration, source, hits.get("boosted")))
+    reach = reach_of(output, calibration, source, hits.get("boosted"), about.traffic)
+    about = replace(about, reach=reach)
     write_bundle(folder, about, calibration.whole, sketch, restored)
     return hits
 

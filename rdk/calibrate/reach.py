@@ -16,9 +16,16 @@ _FEWEST = 30  # trials outside, of which a share that is won back says something
 
 
 def reach_of(
-    output: OutputLayer, calibration: Calibration, source: ModelSource, boosted: Tensor | None
+    output: OutputLayer,
+    calibration: Calibration,
+    source: ModelSource,
+    boosted: Tensor | None,
+    traffic: bool,
 ) -> Reach | None:
-    """`boosted` is whether that head was right in each trial. None if the drafter lacks nothing."""
+    """`boosted` is whether that head was right in each trial. None if the drafter lacks nothing.
+
+    It quotes no token of `traffic`.
+    """
     whole, foreign, spell = calibration.whole, output.foreign, source.tokenizer.decode
     if output.token_ids is None or not (counts := whole.counts.cpu()).any():
         return None
@@ -43,5 +50,5 @@ def reach_of(
         source.vocabulary.tokens,
         share(torch.arange(len(counts)), probability),
         dict(sorted(scripts.items(), key=lambda pair: -pair[1].tokens)[:_SCRIPTS]),
-        commonest((counts * foreign).tolist(), spell),
+        [] if traffic else commonest((counts * foreign).tolist(), spell),
     )

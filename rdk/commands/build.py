@@ -34,18 +34,21 @@ def build(
     device: str | None = None,
     dtype: str | None = None,
     trust_remote_code: bool = False,
+    force: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
     """Write a bundle to `out`: maps of `size` ids, probabilities and, given `draft`, fitted heads.
 
     The target reads up to `tokens` tokens of `data`, or with no data writes up to that many.
+    `force` replaces files in `out` that are not as RDK wrote them.
     """
     source, corpus = ModelSource(model, trust_remote_code), as_corpus(data)
     draft = None if draft is None else model_reference(draft)
     options = LoadOptions.choose(device, dtype)
     check_tokens(tokens, written=not corpus.sources)
     tokens = tokens or default_tokens(options.device)
-    with workspace(out, Ranks.join(), FILES if draft else COUNTED | FROM_TARGET) as work:
+    writes = FILES if draft else COUNTED | FROM_TARGET
+    with workspace(out, Ranks.join(), writes, force=force) as work:
         reader, size = Reader(corpus, ranks=work.ranks.size), map_size(size, source.vocabulary)
         pair = load_pair(source, draft, options)
         with Tally(progress, "Reading text" if reader.names else "Writing text", tokens) as tally:

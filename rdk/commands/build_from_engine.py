@@ -50,10 +50,11 @@ def build_from_record(
     size: int | str | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
+    force: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
     """Fit the sketch and the frequency map. `model` is the target, if it has moved since."""
-    with workspace(out, writes=_WRITES) as work:
+    with workspace(out, writes=_WRITES, force=force, private=True) as work:
         recorded = read_record(Path(record))
         source = ModelSource(model or recorded.about.models.target, trust_remote_code)
         text = Text([str(record)], [], int(recorded.calibration.whole.counts.sum()), 0)
@@ -75,6 +76,7 @@ def build_in_engine(
     dtype: str | None = None,
     trust_remote_code: bool = False,
     server_args: Sequence[str] = (),
+    force: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
     """Record while the engine answers the built-in prompts, or those in `data`, and fit on that.
@@ -91,7 +93,10 @@ def build_in_engine(
     sizes = [sum(len(ids) + length for ids, _ in batch) for batch in batches]
     flags = launcher.model_flags(*_speculating(source, draft))
     flags += [*launcher.device_flags(place.type, place.index, dtype), *server_args]
-    with workspace(out, writes=_WRITES) as work, TemporaryDirectory(prefix="rdk-") as folder:
+    with (
+        workspace(out, writes=_WRITES, force=force, private=bool(reader.names)) as work,
+        TemporaryDirectory(prefix="rdk-") as folder,
+    ):
         with Tally(progress, f"Recording in {launcher.NAME}", sum(sizes)) as tally:
             flags += launcher.head_flags(Options(record=folder), flags)
             run_job(launcher, flags, batches, on_batch=lambda index: tally.add(sizes[index]))
@@ -165,6 +170,7 @@ def _fit(
     warn_if_filled(calibration.whole.counts, size := map_size(size, source.vocabulary))
     draft = source.name if models.draft == models.target else models.draft
     about = Manifest(
+        traffic=bool(text.sources),  # all but the built-in prompts
         models=Models(source.name, draft, models.algorithm),
         serving=record.about.serving,
         data=text,

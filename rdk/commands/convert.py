@@ -20,10 +20,12 @@ def convert(
     format: str | None = None,
     vocab_size: int | None = None,
     values: str | None = None,
+    force: bool = False,
 ) -> list[int]:
     """Write the map in `source`, of any format, in another. Returns its ids.
 
-    `values` says whether a vector that could be either holds "ids" or "offsets".
+    `values` says whether a vector that could be either holds "ids" or "offsets". `force` replaces
+    a file that is not as RDK wrote it.
     """
     source, out = located(source), Path(out)
     if (source / MANIFEST).is_file():
@@ -32,7 +34,10 @@ def convert(
     found = read_map(source, vocab_size, values, mend=True)
     ids: list[int] = found.ids.tolist()
     size = found.vocab_size or (origin.vocab_size if origin else None)
-    if export_map(ids, source, out, format, size, origin, found.as_rows) != ids:
+    if (
+        export_map(ids, source, out, format, size, origin, as_rows=found.as_rows, force=force)
+        != ids
+    ):
         warnings.warn(
             f"{out} has the ids sorted, and {source} has them in another order: a head that was "
             "trained on that order needs its rows sorted too, or --format modelopt, which keeps it",

@@ -23,6 +23,7 @@ def count(
     tokens: int | None = None,
     size: int | str | None = None,
     trust_remote_code: bool = False,
+    force: bool = False,
     progress: Progress = silent,
 ) -> Bundle:
     """Write a bundle of token frequencies to `out`. Downloads no weights."""
@@ -30,7 +31,7 @@ def count(
     check_tokens(tokens)
     if not corpus.sources:
         raise RdkError("counting needs at least one source of data")
-    with workspace(out, Ranks.join(), COUNTED) as work:
+    with workspace(out, Ranks.join(), COUNTED, force=force) as work:
         reader, size = Reader(corpus, ranks=work.ranks.size), map_size(size, source.vocabulary)
         with Tally(progress, "Counting", tokens) as tally:
             statistics = pass_that_counts(reader, source.encoder, tokens, tally).run(work)

@@ -30,12 +30,14 @@ def write_map(
     keep_bytes: bool = True,
     format: str | None = None,
     vocab_size: int | None = None,
+    force: bool = False,
 ) -> list[int]:
     """Write a token map, and return its ids, the best first.
 
     It has `size` ids, or a percentage such as "25%"; or the fewest that hold the share `coverage`.
     `source` is a bundle, or a .pt of scores whose plain top is taken. `by` is "freq", "var",
-    "mean" or "blend": by default "blend", or "freq" for a bundle of counts alone.
+    "mean" or "blend": by default "blend", or "freq" for a bundle of counts alone. `force`
+    replaces a file that is not as RDK wrote it.
     """
     if (size is None) == (coverage is None):
         raise RdkError("give either --size or --coverage")
@@ -68,7 +70,7 @@ def write_map(
         ids = top_ids(values, parse_size(size or 0, len(values)))
     if values.min() >= 0:
         warn_if_filled(values, len(ids))
-    export_map(ids, source, out, format, vocab_size, origin)
+    export_map(ids, source, out, format, vocab_size, origin, force=force)
     return ids
 
 

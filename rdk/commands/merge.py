@@ -18,7 +18,7 @@ from rdk.models.source import ModelSource
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import COUNTED, Bundle, open_bundle
 from rdk.store.contents import restored_of, sketch_of, statistics_of, write_bundle
-from rdk.store.manifest import Manifest, Settings, Text, differ
+from rdk.store.manifest import SOME_TARGET, Manifest, Settings, Text, differ
 from rdk.store.origin import Origin
 from rdk.store.sketch_file import StoredSketch
 from rdk.store.workspace import workspace
@@ -32,20 +32,23 @@ def merge(
     size: int | str | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
+    force: bool = False,
 ) -> Bundle:
     """Add the bundles' statistics, cut the maps anew, and refit the sketch if any has one."""
     parts = [open_bundle(path) for path in bundles]
     _check(parts, out)
-    with_head = [(part, sketch_of(part)) for part in parts if part.about.sketch]
+    named = sorted(parts, key=lambda part: part.about.models.target == SOME_TARGET)  # those first
+    with_head = [(part, sketch_of(part)) for part in named if part.about.sketch]
     for one, other in combinations(with_head, 2):
         _check_drafters(*one, *other)
     abouts = [part.about for part in parts]
-    leader, vocabulary = (with_head[0][0] if with_head else parts[0]).about, abouts[0].vocabulary
+    leader, vocabulary = (with_head[0][0] if with_head else named[0]).about, abouts[0].vocabulary
     tokens, skipped = (sum(getattr(a.data, name) for a in abouts) for name in ("tokens", "skipped"))
     # A dozen numbers need little text, and the lessons are not kept: take the largest part's.
     boosted = [part for part in parts if part.about.boost]
     teacher = max(boosted, key=lambda part: part.about.data.tokens, default=None)
     about = Manifest(
+        traffic=any(a.traffic for a in abouts),
         models=leader.models,
         serving=leader.serving,
         data=Text([str(part.path) for part in parts], [], tokens, skipped),
@@ -57,7 +60,8 @@ def merge(
         vocabulary=vocabulary,
     )
     statistics = sum(map(statistics_of, parts), Statistics.empty(vocabulary.size))
-    with workspace(out, writes=COUNTED.union(*(a.files for a in abouts))) as work:
+    writes = COUNTED.union(*(a.files for a in abouts))
+    with workspace(out, writes=writes, force=force, private=about.traffic) as work:
         source = ModelSource(leader.models.target, trust_remote_code)
         options = LoadOptions.choose(device)
         sketch = _refit(with_head, statistics, source, options) if with_head else None
@@ -77,7 +81,7 @@ def _check(parts: Sequence[Bundle], out: StrPath) -> None:
         Origin.of(part.about).check(part.path, first.models.target, first.vocabulary)
         if (size := part.about.vocabulary.size) != first.vocabulary.size:
             raise RdkError(f"{part.path} has a vocab_size of {size:,}, unlike {parts[0].path}")
-    if len(targets := sorted({part.about.models.target for part in parts})) > 1:
+    if len(targets := sorted({part.about.models.target for part in parts} - {SOME_TARGET})) > 1:
         warnings.warn(f"merging statistics of {' and '.join(targets)}", RdkWarning, stacklevel=3)
 
 

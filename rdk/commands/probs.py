@@ -9,22 +9,26 @@ from rdk.maps.probs import probabilities
 from rdk.maps.save import check_holds_torch
 from rdk.store.bundle import open_bundle
 from rdk.store.contents import statistics_of
-from rdk.store.exports import check_not_input
-from rdk.store.origin import Origin, save_origin
-from rdk.tensor_files import save_pt
+from rdk.store.exports import export
+from rdk.store.origin import Origin
+from rdk.tensor_files import pt_bytes
 
 
 def write_probs(
-    bundle: StrPath, out: StrPath, *, by: str | None = None, smoothing: float = 1.0
+    bundle: StrPath,
+    out: StrPath,
+    *,
+    by: str | None = None,
+    smoothing: float = 1.0,
+    force: bool = False,
 ) -> Tensor:
     """Write the weaker-drafter probability file, float32 [V], and return it.
 
     `by` is "mean", the default where the bundle has it, or "freq": the counts plus `smoothing`.
+    `force` replaces a file that is not as RDK wrote it.
     """
     opened = open_bundle(bundle)
     probs = probabilities(statistics_of(opened), opened.about.vocabulary, by, smoothing)
-    check_not_input(Path(out), opened.path)
     check_holds_torch(Path(out))
-    save_pt(probs, Path(out))
-    save_origin(Origin.of(opened.about), Path(out))
+    export({Path(out): pt_bytes(probs)}, opened.path, Origin.of(opened.about), force)
     return probs

@@ -10,7 +10,7 @@ from rdk.files import StrPath, model_reference
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.marks import marks_of
 from rdk.store.bundle import Bundle
-from rdk.store.manifest import differ
+from rdk.store.manifest import SOME_DRAFT, SOME_TARGET, differ
 
 
 def with_models(bundle: Bundle, model: StrPath | None, draft: StrPath | None) -> Bundle:
@@ -21,7 +21,12 @@ def with_models(bundle: Bundle, model: StrPath | None, draft: StrPath | None) ->
     for field, flag, given in (("target", "--model", model), ("draft", "--draft", draft)):
         if given is not None:
             models[field] = model_reference(given)
-        elif os.path.isabs(name := models.get(field) or "") and not os.path.isdir(name):
+        elif (name := models.get(field) or "") in (SOME_TARGET, SOME_DRAFT):
+            raise RdkError(
+                f"{bundle.repo or bundle.path} was pushed with no name for its {field}: say where "
+                f"that model is with {flag}"
+            )
+        elif os.path.isabs(name) and not os.path.isdir(name):
             raise RdkError(
                 f"{bundle.path} was built with {name}, which is not a folder on this machine: "
                 f"say where that model is with {flag}"

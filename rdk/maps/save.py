@@ -1,4 +1,4 @@
-"""Writing a token map for each engine. docs/maps.md lists the formats."""
+"""A token map as each engine reads it. docs/maps.md lists the formats."""
 
 import io
 import json
@@ -11,9 +11,8 @@ from torch import Tensor
 
 from rdk.arguments import one_of
 from rdk.errors import RdkError, RdkWarning
-from rdk.files import save_bytes
 from rdk.maps import FORMATS
-from rdk.tensor_files import save_pt, save_tensors
+from rdk.tensor_files import pt_bytes, safetensors_bytes
 
 # The formats that a file's suffix allows, the usual one first. Any other suffix allows all.
 _TORCH = ("sglang", "d2t", "trtllm", "modelopt")
@@ -70,10 +69,8 @@ def in_order_of(format: str, ids: list[int], as_rows: bool) -> list[int]:
     )
 
 
-def files_of(out: Path, format: str) -> list[Path]:
+def _speculators_files(out: Path) -> list[Path]:
     """speculators reads two files: `out` is their folder, or the first of them."""
-    if format != "speculators":
-        return [out]
     if out.suffix.lower() != ".npy":
         return [out / "d2t.npy", out / "t2d.npy"]
     if "d2t" not in out.name:
@@ -81,35 +78,30 @@ def files_of(out: Path, format: str) -> list[Path]:
     return [out, out.with_name(out.name.replace("d2t", "t2d"))]
 
 
-def save_map(ids: list[int], out: Path, format: str, vocab_size: int | None) -> None:
-    """`ids` are in the order of the format."""
+def map_files(ids: list[int], out: Path, format: str, vocab_size: int | None) -> dict[Path, bytes]:
+    """The content of each file that the format has. `ids` are in the format's order."""
+    named = safetensors_bytes if out.suffix.lower() == ".safetensors" else pt_bytes
     if format == "sglang":
-        save_pt(ids, out)
-    elif format == "json":
-        save_bytes(json.dumps(ids).encode() + b"\n", out)
-    elif format == "txt":
-        save_bytes("".join(f"{token}\n" for token in ids).encode(), out)
-    elif format == "trtllm":
-        _save_named({"d2t": _offsets(ids).int()}, out)
-    elif format == "modelopt":
-        save_pt(_offsets(ids), out)
-    elif vocab_size is None:
+        return {out: pt_bytes(ids)}
+    if format == "json":
+        return {out: json.dumps(ids).encode() + b"\n"}
+    if format == "txt":
+        return {out: "".join(f"{token}\n" for token in ids).encode()}
+    offsets = torch.tensor(ids) - torch.arange(len(ids))
+    if format == "trtllm":
+        return {out: named({"d2t": offsets.int()})}
+    if format == "modelopt":
+        return {out: pt_bytes(offsets)}
+    if vocab_size is None:
         raise RdkError(
             f"the {format} format has a t2d as long as the vocabulary: give --vocab-size"
         )
-    else:
-        mask = torch.zeros(vocab_size, dtype=torch.bool).index_fill_(0, torch.tensor(ids), True)
-        if format == "d2t":
-            _save_named({"d2t": _offsets(ids), "t2d": mask}, out)
-            return
-        for file, tensor in zip(files_of(out, format), (_offsets(ids), mask), strict=True):
-            np.save(content := io.BytesIO(), tensor.numpy())
-            save_bytes(content.getvalue(), file)
+    mask = torch.zeros(vocab_size, dtype=torch.bool).index_fill_(0, torch.tensor(ids), True)
+    if format == "d2t":
+        return {out: named({"d2t": offsets, "t2d": mask})}
+    return dict(zip(_speculators_files(out), map(_npy_bytes, (offsets, mask)), strict=True))
 
 
-def _offsets(ids: list[int]) -> Tensor:
-    return torch.tensor(ids) - torch.arange(len(ids))
-
-
-def _save_named(tensors: dict[str, Tensor], out: Path) -> None:
-    (save_tensors if out.suffix.lower() == ".safetensors" else save_pt)(tensors, out)
+def _npy_bytes(tensor: Tensor) -> bytes:
+    np.save(content := io.BytesIO(), tensor.numpy())
+    return content.getvalue()

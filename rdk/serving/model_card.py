@@ -1,19 +1,16 @@
 """The README.md of a bundle on the hub."""
 
 import json
-import os
-from dataclasses import replace
 
 from rdk.markup import fenced, markdown
 from rdk.serving.engine import LAUNCHERS, launcher_of
 from rdk.store.bundle import Bundle
-from rdk.store.manifest import Manifest
+from rdk.store.manifest import SOME_DRAFT, SOME_TARGET, Manifest
 
 
 def model_card(bundle: Bundle) -> str:
-    bundle = _with_placeholders(bundle)
     about, models = bundle.about, bundle.about.models
-    on_hub = sorted({models.target, models.draft} - {"MODEL", "DRAFT", None}, key=str)
+    on_hub = sorted({models.target, models.draft} - {SOME_TARGET, SOME_DRAFT, None}, key=str)
     metadata = {"library_name": "rdk", "tags": ["speculative-decoding"], "base_model": on_hub}
     metadata["base_model_relation"] = "adapter" if on_hub else ""  # not a merge of the two
     what = f"The {about.best_head} draft head" if about.sketch else "Token maps"
@@ -39,15 +36,6 @@ def model_card(bundle: Bundle) -> str:
         *_measured(about),
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def _with_placeholders(bundle: Bundle) -> Bundle:
-    """A folder of this machine is of no use to a reader."""
-    models = dict(bundle.manifest["models"])
-    for role, placeholder in (("target", "MODEL"), ("draft", "DRAFT")):
-        if os.path.isabs(name := bundle.manifest["models"][role] or ""):
-            models[role] = "MODEL" if name == bundle.about.models.target else placeholder
-    return replace(bundle, manifest=bundle.manifest | {"models": models})
 
 
 def _measured(about: Manifest) -> list[str]:

@@ -14,9 +14,10 @@ from typing import Any
 import msgspec
 
 from rdk.errors import RdkError
-from rdk.files import StrPath, check_writable, file_digest, real_path, replace_file, require_file
+from rdk.files import StrPath, file_digest, real_path, replace_file, require_file
 from rdk.store.hub import is_repo, located
 from rdk.store.manifest import MANIFEST, Manifest, read_json
+from rdk.store.overwrite import check_overwrite, refusal
 
 STATISTICS = "statistics.safetensors"
 SKETCH = "sketch.safetensors"
@@ -33,6 +34,7 @@ FROM_TARGET = frozenset({MAPS["var"], PROBS, VARIANCE})  # its probabilities giv
 FILES: frozenset[str] = COUNTED | FROM_TARGET | {SKETCH, RESTORED}
 WORK = ".rdk-work"  # of a run that is under way, or was interrupted
 INCOMING = ".rdk-incoming"  # a whole new bundle, on its way into the folder that holds this
+NO_CONTENT = frozenset({WORK, "lost+found"})  # a folder with only these counts as empty
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,20 @@ def read_bundle(path: Path, repo: str | None = None) -> Bundle:
     take_incoming(path)
     if not (path / MANIFEST).is_file():
         raise RdkError(f"{path} is not a bundle: it has no {MANIFEST}")
-    read_json(path / MANIFEST, Manifest)
-    return Bundle(path, json.loads((path / MANIFEST).read_bytes()), repo)
+    about = read_json(path / MANIFEST, Manifest)
+    manifest = json.loads((path / MANIFEST).read_bytes())
+    if manifest.setdefault("traffic", _may_be_traffic(about)) and about.reach:
+        manifest["reach"]["commonest"] = []  # 0.1 listed tokens of the answers
+    return Bundle(path, manifest, repo)
+
+
+def _may_be_traffic(about: Manifest) -> bool:
+    """For a manifest that does not say. A merge's does not tell what its parts were built from,
+    but a record always gives a sketch."""
+    if about.settings.engine is not msgspec.UNSET:
+        return bool(about.data.sources)  # the built-in prompts have no name
+    is_merge = about.settings.tokens is msgspec.UNSET
+    return is_merge and about.sketch is not None
 
 
 def take_incoming(folder: Path) -> None:
@@ -107,13 +121,14 @@ def take_incoming(folder: Path) -> None:
     """
     incoming = folder / INCOMING
     with suppress(FileNotFoundError):  # there is none, or another process has just finished
-        new = read_json(incoming / MANIFEST, Manifest).files
-        old = read_json(folder / MANIFEST, Manifest).files if (folder / MANIFEST).exists() else {}
-        for name in FILES.intersection(old).difference(new):
-            (folder / name).unlink(missing_ok=True)
-        for name in [*new, MANIFEST]:
+        new = read_json(incoming / MANIFEST, Manifest)
+        with suppress(FileNotFoundError, RdkError):  # no bundle was there
+            old = read_json(folder / MANIFEST, Manifest)
+            for name in FILES.intersection(old.files).difference(new.files):
+                (folder / name).unlink(missing_ok=True)
+        for name in [*new.files, MANIFEST]:
             with suppress(FileNotFoundError):
-                replace_file(folder / name, incoming / name)
+                replace_file(folder / name, incoming / name, new.traffic)
         shutil.rmtree(incoming, ignore_errors=True)
 
 
@@ -123,16 +138,23 @@ def verify(bundle: Bundle) -> None:
         bundle.file(name)
 
 
-def check_replaceable(out: StrPath, writes: Collection[str] = ()) -> Collection[str]:
+def check_replaceable(
+    out: StrPath, writes: Collection[str] = (), force: bool = False
+) -> Collection[str]:
     """Whether a run may write these files there. Returns those of the bundle that it replaces."""
-    path, old = real_path(out), {}
-    if path.exists() and not (path.is_dir() and set(os.listdir(path)) <= {WORK, "lost+found"}):
+    path, old = real_path(out), None
+    if path.exists() and not path.is_dir():
+        raise RdkError(f"will not overwrite {path}: it is not a bundle folder")
+    if path.exists() and set(os.listdir(path)) - NO_CONTENT:
         try:
-            old = read_bundle(path).about.files
+            old = read_bundle(path).about
         except RdkError as error:
-            raise RdkError(f"will not overwrite {path}: {error}") from error
-    for name in sorted({MANIFEST, *writes}):
-        check_writable(path / name)
-        if name not in (MANIFEST, *old) and os.path.lexists(path / name):
-            raise RdkError(f"will not overwrite {path / name}: it is no part of the bundle")
-    return old
+            if not force:
+                raise refusal(path, str(error)) from error
+    digests = old.files if old else {}
+    check_overwrite(path / MANIFEST, force or not (old and old.seal))  # 0.1 sealed none
+    for name in sorted({*writes, *FILES.intersection(digests)} - {MANIFEST}):
+        if not force and name not in digests and os.path.lexists(path / name):
+            raise refusal(path / name, "it is no part of the bundle")
+        check_overwrite(path / name, force, digests.get(name))
+    return digests

@@ -11,6 +11,7 @@ from rdk.maps.select import rankings, select
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import MAPS, PROBS, RESTORED, SKETCH, STATISTICS, VARIANCE, Bundle
 from rdk.store.manifest import MANIFEST, Manifest, SketchSettings, write_json
+from rdk.store.overwrite import BLANK_SEAL
 from rdk.store.sketch_file import StoredSketch
 from rdk.tensor_files import load_tensors, save_pt, save_tensors
 
@@ -40,16 +41,18 @@ def write_bundle(
     restored: StoredSketch | None = None,
 ) -> None:
     """With every map that these statistics allow. The manifest comes last, and lists the rest."""
+    private = about.traffic
     for by in rankings(statistics):
-        save_pt(select(statistics, about.vocabulary, by, about.settings.size), folder / MAPS[by])
+        ids = select(statistics, about.vocabulary, by, about.settings.size)
+        save_pt(ids, folder / MAPS[by], private=private)
     if statistics.target.count:
-        save_pt(probabilities(statistics, about.vocabulary), folder / PROBS)
-        save_pt(statistics.target.variance.float(), folder / VARIANCE)
+        save_pt(probabilities(statistics, about.vocabulary), folder / PROBS, private=private)
+        save_pt(statistics.target.variance.float(), folder / VARIANCE, private=private)
     if sketch:
-        sketch.save(folder / SKETCH)
+        sketch.save(folder / SKETCH, private=private)
         about = replace(about, sketch=SketchSettings(*sketch.fitted.setting))
     if restored:
-        restored.save(folder / RESTORED)
-    save_tensors(statistics.to_tensors(), folder / STATISTICS)
+        restored.save(folder / RESTORED, private=private)
+    save_tensors(statistics.to_tensors(), folder / STATISTICS, private=private)
     files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
-    write_json(replace(about, files=files), folder / MANIFEST)
+    write_json(replace(about, files=files, seal=BLANK_SEAL), folder / MANIFEST, private=private)

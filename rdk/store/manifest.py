@@ -15,10 +15,12 @@ from rdk.files import save_bytes
 from rdk.heads.boosted.numbers import Boost
 from rdk.logit_transform import LogitTransform
 from rdk.maps.reach import Reach
+from rdk.store.overwrite import sealed
 from rdk.vocabulary import Vocabulary
 
 FORMAT = 2
 MANIFEST, RECORD = "manifest.json", "record.json"
+SOME_TARGET, SOME_DRAFT = "MODEL", "DRAFT"  # on the hub, in place of the folders of models
 
 Positive = Annotated[int, Meta(gt=0)]
 Marks = dict[str, Annotated[list[float], Meta(min_length=8, max_length=8)]]  # see `models.marks`
@@ -95,6 +97,8 @@ class Results(Struct):
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     rdk: str = __version__
+    seal: str = ""  # see `store.overwrite`
+    traffic: bool = False  # whether it tells of people's requests, and so is private
     models: Models
     serving: Serving = msgspec.field(default_factory=Serving)
     data: Text
@@ -148,5 +152,10 @@ def read_json(path: Path, kind: type[Stored], latest: int = FORMAT) -> Stored:
 
 
 def write_json(content: Struct, path: Path, *, private: bool = False) -> None:
+    save_bytes(json_bytes(content), path, private=private)
+
+
+def json_bytes(content: object) -> bytes:
+    """Sealed, if it has a blank seal."""
     text = json.dumps(msgspec.to_builtins(content), indent=2, allow_nan=False)
-    save_bytes(text.encode() + b"\n", path, private=private)
+    return sealed(text.encode() + b"\n")

@@ -1,15 +1,18 @@
-"""Which tokenizer a file was made for. Bare ids cannot tell, so a small file beside them does."""
+"""Which tokenizer a file was made for. Bare ids cannot tell, so a sidecar beside them does."""
 
+import hashlib
 import json
 import warnings
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from rdk.errors import RdkError, RdkWarning
-from rdk.files import file_digest, save_bytes
+from rdk.files import file_digest
 from rdk.store.bundle import read_bundle
-from rdk.store.manifest import Manifest
+from rdk.store.manifest import Manifest, json_bytes
+from rdk.store.overwrite import BLANK_SEAL
 from rdk.vocabulary import Vocabulary
 
 SUFFIX = ".rdk.json"
@@ -20,10 +23,12 @@ class Origin:
     model: str
     tokenizer: str  # its fingerprint
     vocab_size: int
+    traffic: bool = False  # whether it was cut from a bundle of people's requests
 
     @staticmethod
     def of(about: Manifest) -> "Origin":
-        return Origin(about.models.target, about.vocabulary.fingerprint, about.vocabulary.size)
+        vocabulary = about.vocabulary
+        return Origin(about.models.target, vocabulary.fingerprint, vocabulary.size, about.traffic)
 
     def check(self, owner: object, model: str, vocabulary: Vocabulary) -> None:
         if vocabulary.fingerprint not in ("", self.tokenizer):
@@ -32,21 +37,33 @@ class Origin:
             )
 
 
-def save_origin(origin: Origin | None, file: Path) -> None:
-    if origin is not None:
-        content = {"format": 1, **asdict(origin), "sha256": file_digest(file)}
-        save_bytes(json.dumps(content, indent=2).encode() + b"\n", _beside(file))
+def sidecar_of(file: Path) -> Path:
+    return file.with_name(file.name + SUFFIX)
+
+
+def sidecar_bytes(origin: Origin | None, content: bytes) -> bytes:
+    """With no origin, it only tells that RDK wrote this content."""
+    known, digest = asdict(origin) if origin else {}, hashlib.sha256(content).hexdigest()
+    return json_bytes({"format": 1, **known, "sha256": digest, "seal": BLANK_SEAL})
+
+
+def read_sidecar(file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(noted := json.loads(sidecar_of(file).read_bytes()), dict):
+            return noted
+    return {}
 
 
 def read_origin(file: Path) -> Origin | None:
-    """From the file beside it or its bundle's manifest. Refuses a bundle's file that changed."""
+    """From its sidecar or its bundle's manifest. Refuses a bundle's file that changed."""
     if file.is_dir():
         file /= "d2t.npy"
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        noted = json.loads(_beside(file).read_bytes())
+    with suppress(OSError, KeyError):
+        noted: dict[str, Any] = {"traffic": False} | read_sidecar(file)
+        origin = Origin(**{field.name: noted[field.name] for field in fields(Origin)})
         if noted["sha256"] == file_digest(file):
-            return Origin(noted["model"], noted["tokenizer"], noted["vocab_size"])
-        message = f"{file} is damaged or was replaced: it is not what {_beside(file)} describes"
+            return origin
+        message = f"{file} is damaged or was replaced: it is not what {sidecar_of(file)} describes"
         warnings.warn(message, RdkWarning, stacklevel=2)
     try:
         bundle = read_bundle(file.parent)
@@ -56,7 +73,3 @@ def read_origin(file: Path) -> Origin | None:
         return None
     bundle.file(file.name)
     return Origin.of(bundle.about)
-
-
-def _beside(file: Path) -> Path:
-    return file.with_name(file.name + SUFFIX)

@@ -26,12 +26,12 @@ class StoredSketch:
     def of(fitted: FittedSketch, output: OutputLayer) -> "StoredSketch":
         return StoredSketch(fitted, Fingerprint.of(output), output.token_ids)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *, private: bool = False) -> None:
         sketch, hot, candidates = vars(self.fitted).values()
         own = {"gain": sketch.gain.double(), "hot": hot, "candidates": torch.tensor(candidates)}
         optional = {"token_ids": self.token_ids, "bridge": self.bridge}
         own |= {name: tensor for name, tensor in optional.items() if tensor is not None}
-        save_tensors(vars(sketch) | vars(self.fingerprint) | own, path)
+        save_tensors(vars(sketch) | vars(self.fingerprint) | own, path, private=private)
 
     @staticmethod
     def load(path: Path) -> "StoredSketch":

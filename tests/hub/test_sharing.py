@@ -16,7 +16,7 @@ from tests.support.commands import error_of, run
 REPO = "acme/heads"
 NAMES = ["--model", "acme/target", "--draft", "acme/draft"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:the manifest names the folder")
+pytestmark = pytest.mark.filterwarnings("ignore:the repo says")
 
 
 @pytest.fixture(autouse=True)
@@ -47,10 +47,48 @@ def test_a_push_is_private_and_tells_nothing_of_the_text_or_the_machine(hub, bun
     assert rdk.open_bundle(REPO).digest == built.digest != bundles("eagle").digest
 
 
-def test_models_in_folders_are_named_in_a_warning_and_not_on_the_card(hub, bundles, tiny):
-    assert "--draft gives its name on the hub" in run("push", bundles("eagle").path, REPO).stderr
+@pytest.mark.parametrize("more", [[], ["--statistics"], ["--model", "../models/target"]])
+def test_no_local_path_is_uploaded(hub, bundles, tiny, more):
+    result = run("push", bundles("eagle").path, REPO, *more)
+    assert "--draft gives its name on the hub" in result.stderr
+    assert f"--model-path {tiny.target} " in result.stdout  # the printed line runs here
+    for content in hub.repos[REPO].files.values():
+        assert str(tiny.root).encode() not in content and b"../models" not in content
     card = hub.repos[REPO].files["README.md"].decode()
-    assert "--model-path MODEL" in card and str(tiny.root) not in card and "base_model" not in card
+    assert "--model-path MODEL" in card and "base_model" not in card
+    assert error_of("generate", REPO, "Hi").endswith("say where that model is with --model")
+
+
+def test_a_push_replaces_only_what_is_as_rdk_wrote_it(hub, bundles):
+    first, second = bundles("eagle3").path, bundles("eagle").path
+    hub.repos[REPO] = repo = mock_hub.Repo(True, [{"README.md": b"# Ours"}])
+    assert "--force" in error_of("push", first, REPO) and len(repo.commits) == 1
+    # The second push would replace the first three, delete the fourth and add the last.
+    for name in ("README.md", "manifest.json", SKETCH, RESTORED, STATISTICS):
+        rdk.push(first, REPO, force=True)
+        repo.commits.append(repo.files | {name: repo.files.get(name, b"") + b"\n"})
+        before = repo.sha()
+        line = error_of("push", second, REPO, "--statistics")
+        assert f"{name} in {REPO}" in line and "--force" in line and repo.sha() == before
+    run("push", first, REPO)
+    assert repo.files[STATISTICS] == b"\n"  # no bundle listed it, so it is not RDK's to delete
+    run("push", second, REPO, "--statistics", "--force")
+    hub.requests.clear()
+    run("push", first, REPO, *NAMES)
+    assert not any(path.endswith(SKETCH) for _, path in hub.requests)  # the hub knows its digest
+
+
+def test_a_repo_from_before_seals_is_replaced_unless_its_card_was_edited(hub, bundles):
+    rdk.push(built := bundles("eagle"), REPO)
+    files = hub.repos[REPO].files
+    manifest = json.loads(files["manifest.json"]) | {"models": built.manifest["models"]}
+    del manifest["seal"], manifest["traffic"]
+    card = files["README.md"].rpartition(b"\n<!--")[0]
+    old = files | {"manifest.json": json.dumps(manifest).encode(), "README.md": card}
+    hub.repos[REPO].commits.append(old | {"README.md": card + b"Thanks!"})
+    assert "--force" in error_of("push", bundles("eagle3").path, REPO)
+    hub.repos[REPO].commits.append(old)
+    run("push", bundles("eagle3").path, REPO)
 
 
 def test_commands_take_a_repo_and_say_when_they_need_its_statistics(hub, bundles, tiny):
@@ -64,12 +102,14 @@ def test_commands_take_a_repo_and_say_when_they_need_its_statistics(hub, bundles
     run("push", built.path, REPO, "--statistics")
     ids = rdk.write_map(REPO, "theirs.pt", size=900)
     assert ids == rdk.write_map(built, "ours.pt", size=900)
+    assert rdk.merge([REPO, built], "merged").about.models == built.about.models
     assert "no errors (bundle" in run("check", REPO, "--model", tiny.target).stdout
 
 
 def test_a_repo_without_statistics_drafts_as_its_folder_does(hub, bundles):
     rdk.push(built := bundles("eagle"), REPO)
-    quick = ["--max-new-tokens", 8, "--json"]
+    models = built.about.models
+    quick = ["--max-new-tokens", 8, "--json", "--model", models.target, "--draft", models.draft]
 
     def results(name):
         compared = json.loads(run("compare", name, "--limit", 2, *quick).stdout)

@@ -73,6 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def describe(self, name, repo, body):
         files = [{"rfilename": file} for file in repo.files]
+        for file, content in zip(files, repo.files.values(), strict=True):
+            if (digest := hashlib.sha256(content).hexdigest()) in self.server.blobs:
+                file["lfs"] = {"sha256": digest, "size": len(content), "pointerSize": 130}
         self.reply({"id": name, "private": repo.private, "sha": repo.sha(), "siblings": files})
 
     def preupload(self, name, repo, body, revision):
