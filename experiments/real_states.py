@@ -17,7 +17,7 @@ import rdk
 from experiments.common import OUT, TUNING
 from rdk.corpus.sources import Reader, as_corpus
 from rdk.decode.decoder import Decoder
-from rdk.evaluate.prompts import choose_documents, encode_prompts
+from rdk.evaluate.prompts import choose_requests, encode_prompts
 from rdk.evaluate.trace import Tracer
 from rdk.heads.sketch.fit import FittedSketch, SketchFitter
 from rdk.heads.sketch.tune import hot_order, widest_shape
@@ -78,8 +78,8 @@ def _states(decoder: Decoder, *sets: list[Path]) -> Tensor:
     """At every depth of a draft, along the target's greedy answers. [] is the built-in set."""
     encoder, prompts = decoder.target.source.encoder, []
     for reader in (Reader(as_corpus(files)) for files in sets):
-        documents = choose_documents(reader, None)
-        prompts += encode_prompts(documents, reader, encoder, 1024, torch.empty(0))
+        requests = choose_requests(reader, None)
+        prompts += encode_prompts(requests, reader, encoder, 1024, torch.empty(0))
     traces = sorted((i, own.drafter) for i, own in Tracer(decoder, ANSWER, 0).traces(prompts))
     states = torch.cat([own.transpose(0, 1).flatten(0, 1) for _, own in traces]).bfloat16()
     return states[states.any(1)]

@@ -29,6 +29,11 @@ _ROWS = (
     "for no speculation. By default: pruned, prior, sketch, boosted and plain; with no bundle, "
     "auto and plain."
 )
+_STOP = "Stop where the model stops, or run on. By default, only random requests run on."
+_CHAT = (
+    "Ask every turn as chat, or each first question as bare text. By default chat, but for random "
+    "requests."
+)
 
 
 def _ablation(text: str, **more: Any) -> Any:
@@ -111,11 +116,13 @@ def command(
     random_output_len: Annotated[int, _longest("answer", "--random-output")] = 1024,
     random_range_ratio: Annotated[float, _workload("The shortest, over the longest.")] = 0.0,
     seed: Annotated[int, _workload("For choosing requests.")] = 42,
-    disable_ignore_eos: Annotated[bool, _workload("Stop early.", "--disable-ignore-eos")] = False,
+    disable_ignore_eos: Annotated[
+        bool | None, _workload(_STOP, "--disable-ignore-eos/--ignore-eos")
+    ] = None,
     extra_request_body: Annotated[str, _workload("Sampling parameters, as a JSON object.")] = "{}",
     apply_chat_template: Annotated[
-        bool, _workload("Ask as chat.", "--apply-chat-template")
-    ] = False,
+        bool | None, _workload(_CHAT, "--apply-chat-template/--no-apply-chat-template")
+    ] = None,
     prompt_suffix: Annotated[str, _workload("Added to every prompt.")] = "",
     skip_warmup: Annotated[bool, _workload("Time the first batch.", "--skip-warmup")] = False,
     column: o.Column = None,
@@ -242,6 +249,9 @@ def _show(result: "rdk.Benchmark") -> None:
         facts["Time for a token"] = f"{result.token_ms:,.2f} ms, after a request's first"
     if (length := result.accept_length) is not None:
         facts["Accept length"] = f"{length:.2f}: {length - 1:.2f} drafts and the target's own token"
+    facts["Loops"] = f"{result.loop_share:.1f}% of the answers' tokens"
+    if result.loop_share and (length := result.accept_length_without_loops):
+        facts["Loops"] += f". Without those answers, the accept length is {length:.2f}"
     show_facts({f"{name}:": fact for name, fact in facts.items()}, 19)
     most = max(result.accept_histogram.values(), default=0)
     longest = min(40, width() - len(f"{'':19} {most:,}"))

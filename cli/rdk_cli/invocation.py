@@ -17,5 +17,7 @@ def command_line(context: Context) -> str:
             continue
         flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
         for value in given if isinstance(given, list | tuple) else [given]:
+            if value is False:  # such as --ignore-eos
+                flag, value = parameter.secondary_opts[:1], True
             words += flag if value is True else [*flag, str(value)]
     return shlex.join(words + context.args)

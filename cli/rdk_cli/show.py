@@ -9,11 +9,13 @@ from msgspec import to_builtins
 from msgspec.structs import astuple
 
 import rdk
+from rdk.evaluate.filler import filler_of
 from rdk.heads.boosted.numbers import Boost
+from rdk.maps.filler import MOSTLY, named
 from rdk.maps.reach import Reach, can_draft
 from rdk.serving.engine import LAUNCHERS, launcher_of
 from rdk.store.bundle import FROM_TARGET, SKETCH, Bundle, verify
-from rdk.store.manifest import Manifest, Results
+from rdk.store.manifest import Results
 from rdk.store.recommendation import Recommendation, recall
 from rdk_cli import options as o
 from rdk_cli.console import print_json, say, show_facts, show_table
@@ -43,7 +45,7 @@ def summarise(bundle: Bundle, *, details: bool = False) -> None:
     if details:
         _describe(bundle)
     if results := about.results:
-        show_table(["head", "bytes read", "of full", "retention"], _rows(about, results, rows))
+        show_table(["head", "bytes read", "of full", "retention"], _rows(bundle, results, rows))
         how = "" if about.sketch else ", with the target as its own drafter"
         how = how if results.against == "target" else ", as agreement with the full head"
         say(f"Retention is measured on {results.positions:,} held-out positions{how}.")
@@ -77,7 +79,9 @@ def _advise(bundle: Bundle, compare: str) -> None:
     """Scripts expect one line for each engine, with the bundle's own head, and SGLang's last."""
     about, launchers = bundle.about, [*map(launcher_of, reversed(LAUNCHERS))]
     serve = f"Serve with the {about.best_head} head"
-    if not about.sketch:
+    if not about.sketch and (filler := filler_of(bundle, "blend", about.settings.size)) > MOSTLY:
+        say(f"\nThe map is {named(filler)}. Count more text, and only then serve with it:")
+    elif not about.sketch:
         say("\nServe with the map and your EAGLE drafter:")
     elif chosen := recall(bundle):
         say(f"\n{chosen}\n`{compare}` decides anew, for your device, prompts and batch.")
@@ -148,8 +152,15 @@ def _own_rows(bundle: Bundle) -> int | None:
     return int(tensors["token_ids"]["shape"][0]) if "token_ids" in tensors else None
 
 
-def _rows(about: Manifest, results: Results, own_rows: int | None) -> list[list[str]]:
-    names = {by: f"map of {about.settings.size:,}, {name}" for by, name in _MAPS.items()}
+def _map_name(bundle: Bundle, by: str) -> str:
+    filler = filler_of(bundle, by, size := bundle.about.settings.size)
+    ranking = "" if filler > MOSTLY and by == "blend" else _MAPS[by]
+    return ", ".join(filter(None, [f"map of {size:,}", ranking, named(filler)]))
+
+
+def _rows(bundle: Bundle, results: Results, own_rows: int | None) -> list[list[str]]:
+    about = bundle.about
+    names = {by: _map_name(bundle, by) for by in _MAPS if by in results.heads}
     if own_rows:
         names["full"] = f"full ({own_rows:,} of {about.vocabulary.tokens:,} tokens)"
     if sketch := about.sketch:

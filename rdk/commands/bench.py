@@ -97,9 +97,10 @@ def ablate(
     comparison = Comparison([row for row, _ in field], "accept_length", settings)
     comparison.bundle_hash, comparison.command = opened.digest if opened else None, call
     if runs:
-        standings = Standings(comparison.results, runs)
+        standings = Standings(comparison.results, runs, bench.requests)
         is_greedy = not workload.extra_request_body.get("temperature")
-        standings.fill([request.category for request in bench.requests], is_greedy)
+        standings.fill(is_greedy)
+        comparison.loops = standings.loops
         environment, answers = standings.first.environment, standings.first.answers
         comparison.settings |= environment | {"reference": standings.reference}
         tokens = torch.tensor([token for answer in answers for token in answer.tokens])

@@ -23,7 +23,7 @@ from rdk.drafters.kinds import KINDS, MTP
 from rdk.drafters.pair import recognise
 from rdk.errors import RdkError
 from rdk.files import StrPath, model_reference
-from rdk.maps.select import map_size, warn_if_filled
+from rdk.maps.select import map_size
 from rdk.models.checkpoint import Checkpoint
 from rdk.models.placement import choose_device
 from rdk.models.source import ModelSource
@@ -167,7 +167,7 @@ def _fit(
             "the record has too few requests to fit on some and measure on the rest: record "
             "for longer, or raise --tokens"
         )
-    warn_if_filled(calibration.whole.counts, size := map_size(size, source.vocabulary))
+    size = map_size(size, source.vocabulary)
     draft = source.name if models.draft == models.target else models.draft
     about = Manifest(
         traffic=bool(text.sources),  # all but the built-in prompts

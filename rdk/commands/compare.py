@@ -15,8 +15,9 @@ from rdk.decode.moved import with_models
 from rdk.drafters.kinds import TreeShape
 from rdk.errors import RdkWarning
 from rdk.evaluate.advice import recommend, too_few
+from rdk.evaluate.loops import Loops
 from rdk.evaluate.own_head import check_head
-from rdk.evaluate.prompts import choose_documents, encode_prompts
+from rdk.evaluate.prompts import choose_requests, encode_prompts
 from rdk.evaluate.reach import reach_of
 from rdk.evaluate.results import Comparison, fill_figures
 from rdk.evaluate.settings import Setting, choose_settings, named_maps
@@ -74,7 +75,7 @@ def compare(
     opened = with_models(built := open_bundle(bundle), model, draft)
     shelf, reader = Shelf(opened), Reader(as_corpus(prompts), by_line=True)
     about, options = opened.about, LoadOptions.choose(device, dtype)
-    documents = choose_documents(reader, limit)
+    requests = choose_requests(reader, limit)
     settings = choose_settings(shelf, heads, maps, sizes, by)
     weaker = None if probs is None else load_probs(Path(probs), about.vocabulary.size)
     statistics = shelf.statistics if opened.has_statistics else Statistics.empty(0)
@@ -89,7 +90,7 @@ def compare(
     decoder.check_room(1, max_new_tokens, verifying=decode)
     room = decoder.room(verifying=decode) - max_new_tokens
     encoder = decoder.target.source.encoder
-    asked = encode_prompts(documents, reader, encoder, room, statistics.shingles)
+    asked = encode_prompts(requests, reader, encoder, room, statistics.shingles)
     notes: list[str] = []
 
     def warn(message: str) -> None:
@@ -105,14 +106,20 @@ def compare(
     cycle = cycle_of(about.models, decoder.shape, batch, context, decoder.drafter.output)
     with (tracer := Tracer(decoder, max_new_tokens, seed)).caching():
         with Tally(progress, "Running the target", tracer.work(texts)) as tally:
-            answers = torch.cat([own.answer.cpu() for _, own in tracer.traces(asked, tally.add)])
+            written = {i: own.answer.tolist() for i, own in tracer.traces(asked, tally.add)}
         stage = "Decoding" if decode else "Scoring heads"
         with Tally(progress, stage, len(asked) * len(settings)) as tally:
             sums = sweep(settings, make, tracer, asked, cycle, decode, tally)
 
+    answers = torch.tensor([token for answer in written.values() for token in answer])
+    loops = Loops.of([written[index] for index in range(len(asked))])
+    conversations = [prompt.conversation for prompt in asked]
     rows, categories = [setting.row for setting in settings], [p.category for p in asked]
     metric = "agreement" if decoder.sampling.greedy else "overlap"
-    drawn = fill_figures(rows, sums, categories, metric, Speed(cycle, metric, rows[0]).over_full)
+    speedup = Speed(cycle, metric, rows[0]).over_full
+    drawn = fill_figures(
+        rows, sums, categories, metric, speedup, conversations=conversations, looping=loops.prompts
+    )
     boosted = next((sums[i] for i, row in enumerate(rows) if row.head == "boosted"), None)
     if reach := reach_of(decoder, answers, categories, sums[0], boosted):
         rows[0].note = f"{reach.rows:,} of {reach.vocabulary:,} tokens"
@@ -121,10 +128,15 @@ def compare(
     evidence = f"{len(asked):,} prompt{'s' * (len(asked) > 1)} ({source})"
     if not decoder.sampling.greedy:
         evidence += f" at temperature {decoder.sampling.temperature:g}"
-    if small := too_few(len(asked), len(answers)):
+        evidence += ", with rejection sampling" * decoder.samples_drafts
+    if small := too_few(conversations, len(answers)):
         warn(small)
     own_heads = {Path(x).stem: x for x in heads if isinstance(x, str) and x not in HEADS}
-    lines = Lines(opened, str(decoder.shape), own_heads, named_maps(maps), probs)
+    lines = Lines(
+        opened, str(decoder.shape), own_heads, named_maps(maps), probs, decoder.samples_drafts
+    )
+    for name in lines.unsampled():
+        warn(f"{name} takes this drafter's top tokens, so its accept length will differ")
     speeds = [own["speedup"] for own in drawn]
     chosen = recommend(rows, speeds, cycle, evidence, lines, rough=bool(small))
     if not (small or heads) and built.about.models.draft:
@@ -155,4 +167,5 @@ def compare(
         reach=reach,
         bundle_hash=opened.digest,
         command=call,
+        loops=loops,
     )

@@ -5,7 +5,7 @@ from rdk.calibrate.counted_text import pass_that_counts
 from rdk.corpus.sources import Data, Reader, as_corpus
 from rdk.errors import RdkError
 from rdk.files import StrPath
-from rdk.maps.select import map_size, warn_if_filled
+from rdk.maps.select import map_size
 from rdk.models.source import ModelSource
 from rdk.progress import Progress, Tally, silent
 from rdk.ranks import Ranks
@@ -39,7 +39,6 @@ def count(
             reader.report()
             if not statistics.counts.any():
                 raise RdkError(f"{', '.join(reader.names)} holds no text")
-            warn_if_filled(statistics.counts, size)
             about = Manifest(
                 models=Models(source.name),
                 serving=source.serving,

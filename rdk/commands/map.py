@@ -55,6 +55,8 @@ def write_map(
         ids = select(
             statistics, vocabulary, by, parse_size(size or 0, len(values)), keep_bytes=keep_bytes
         )
+        if by == "blend":  # which gives every id a score, if only for its place
+            values = statistics.expected_counts
         origin: Origin | None = Origin.of(bundle.about)
         vocab_size = vocab_size or vocabulary.size
     else:

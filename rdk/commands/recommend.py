@@ -10,6 +10,7 @@ from torch import Tensor
 from rdk.drafters.kinds import SMALL, TreeShape
 from rdk.errors import RdkError, RdkWarning, first_line
 from rdk.evaluate.advice import FEWEST_POSITIONS, recommend
+from rdk.evaluate.filler import filler_of
 from rdk.evaluate.results import Row, fill_figures
 from rdk.evaluate.speed import Speed, cycle_of, time_heads
 from rdk.heads.registry import head_class
@@ -44,6 +45,8 @@ def _weigh(
     cycle = cycle_of(about.models, shape, 1, _CONTEXT, output)
     sizes = {True: ("blend", about.settings.size), False: (None, about.vocabulary.size)}
     rows = [Row(name, *sizes[head_class(name).uses_map]) for name in hits]
+    for row in filter(lambda row: row.map, rows):
+        row.filler = filler_of(bundle, "blend", row.size)
     heads = [make_head(head_class(name), output, shelf) for name in hits]
     text = torch.arange(_CONTEXT) % about.vocabulary.size
     time_heads(rows, heads, states.to(output.device), text, cycle)

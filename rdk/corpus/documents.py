@@ -21,6 +21,7 @@ class Document:
     mask: tuple[bool, ...] | None = None  # of token ids: which ones the model wrote
     shared: int = 0  # leading messages or ids that the document before it has too
     options: Mapping[str, Any] = field(default_factory=dict)  # for the chat template
+    is_request: bool = False  # whether a server got all of it, and it is no mere transcript
 
 
 def masked(turn: Message) -> bool:

@@ -89,17 +89,25 @@ class Encoder:
         Without `reasoning`, a thinking model finds its reasoning closed, and answers at once.
         """
         content = document.content
+        if isinstance(content, tuple) and document.mask:
+            content = content[: (*document.mask, True).index(True) or None]
+        elif isinstance(content, list):
+            roles = [message["role"] for message in content]
+            content = content[: [*roles, "user"].index("user") + 1]
+        return self.request(replace(document, content=content), reasoning=reasoning)
+
+    def request(self, document: Document, *, reasoning: bool = True) -> list[int]:
+        """All of the document, as the model would be asked to answer it."""
+        content = document.content
         if isinstance(content, tuple):
-            end = (*document.mask, True).index(True) if document.mask else None
-            return list(self._checked(content[: end or None], document))
+            return list(self._checked(content, document))
         messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
-        roles = [message["role"] for message in messages]
-        if "user" not in roles:
+        if not any(message["role"] == "user" for message in messages):
             raise RdkError(f"{document.where}: a prompt needs a user message")
         template = self._template(document)
         template = template if reasoning else template.unthinking
         try:
-            text = self._asking(messages[: roles.index("user") + 1], template, document)
+            text = self._asking(messages, template, document)
         except Refusal as error:
             raise RdkError(f"{document.where}: {error}") from error
         if isinstance(text, tuple):

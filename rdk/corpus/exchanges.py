@@ -8,6 +8,7 @@ from typing import Any
 from rdk.corpus.documents import Message
 from rdk.corpus.fields import Fields, Visit, is_ids
 from rdk.corpus.messages import REASONING, is_message, read_message, read_messages
+from rdk.corpus.tools import read_tools
 
 CHATS = ("messages", "conversations", "conversation", "turns")
 QUESTIONS = ("prompt", "instruction", "question", "query", "problem")
@@ -20,6 +21,7 @@ ANSWER_IDS = ("output_ids", "output_token_ids", "completion_ids", "response_ids"
 _PREFERRED = ("chosen", "preferred_output")
 _SAMPLES = ("choices", "candidates", "outputs")  # lists of answers to one prompt
 _SETTINGS = ("on", "off", "true", "false", "none", "auto", "low", "medium", "high")  # of reasoning
+_PARAMETERS = ("model", "max_tokens", "max_completion_tokens", "temperature", "stream")
 _SYSTEM = ("system", "system_prompt", "system_instruction", "instructions")
 
 
@@ -29,11 +31,15 @@ class Exchange:
     answers: list[list[Message]] = field(default_factory=list)  # each follows the prompt
     options: dict[str, Any] = field(default_factory=dict)  # the request's own, for the template
     failed: bool = False
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    is_request: bool = False
 
 
-def read_exchange(record: Fields) -> Exchange:
-    exchange = Exchange([])
+def read_exchange(record: Fields, *, with_tools: bool = False) -> Exchange:
+    exchange, opened = Exchange([]), len(record.visit.opened)
     exchange.prompt = _prompt_in(record, exchange, nested=False)
+    for fields in (record, *record.visit.opened[opened:]) if with_tools else ():
+        exchange.tools = exchange.tools or read_tools(fields)
     # Beside a finished conversation, a plain answer is a copy or a reference, and no new turn.
     finished = bool(exchange.prompt) and exchange.prompt[-1]["role"] == "assistant"
     if not finished or record.find((*_PREFERRED, *_SAMPLES, *RESPONSES), list | dict):
@@ -49,6 +55,7 @@ def read_exchange(record: Fields) -> Exchange:
 def _prompt_in(fields: Fields, exchange: Exchange, *, nested: bool) -> list[Message]:
     visit, turns = fields.visit, []
     exchange.options |= fields.take("chat_template_kwargs", kind=dict)[0] or {}
+    exchange.is_request |= nested or any(name in fields.left for name in _PARAMETERS)
     if nested and is_message(fields.raw):
         return read_message(fields, "user")
     history, path = fields.take("history", kind=list)

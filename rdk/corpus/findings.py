@@ -21,7 +21,7 @@ class Use(StrEnum):
     PROMPTS = "the prompts"
     CONVERSATIONS = "whole conversations"
     LINES = "each line as a prompt"
-    FIRST_PROMPT = "the first prompt of each record"
+    REQUESTS = "each record's prompts"
 
 
 @dataclass

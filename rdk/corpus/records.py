@@ -114,7 +114,8 @@ class RecordReader:
         elif layout is SGLANG_LOG and not finished_request(record):
             self._findings.set_aside["events other than request.finished"] = None
         else:
-            yield from self._exchanged(read_exchange(record), record, layout)
+            exchange = read_exchange(record, with_tools=self._rules.as_prompts)
+            yield from self._exchanged(exchange, record, layout)
 
     def _layout_of(self, record: Fields) -> Layout:
         """A file that was joined from several may go on in another named layout."""
@@ -171,7 +172,10 @@ class RecordReader:
             if exchange.failed or (awaited and layout.holds == "log"):
                 self._findings.failed[self._file] += 1
                 return
-        make = partial(self._document, record.visit, options=exchange.options)
+        options = exchange.options | ({"tools": exchange.tools} if exchange.tools else {})
+        make = partial(
+            self._document, record.visit, options=options, is_request=exchange.is_request
+        )
         for number, answer in enumerate(answers or [[]]):
             turns = prompt + answer
             if not (self._rules.all_turns or self._rules.as_prompts) and any(map(masked, turns)):
@@ -186,7 +190,7 @@ class RecordReader:
     def _use(self, document: Document) -> Use:
         content, whole = document.content, self._rules.all_turns
         if self._rules.as_prompts:
-            return Use.FIRST_PROMPT
+            return Use.REQUESTS
         if isinstance(content, str):
             return Use.TEXT
         if isinstance(content, tuple):

@@ -51,6 +51,8 @@ class ChatTemplate:
                 raise Unskippable(f"{name} is not an option of a chat template")
             if not re.search(rf"\b{re.escape(str(name))}\b", self.source):
                 message = f"the chat template has no option {name}, which so changes nothing"
+                if name == "tools":
+                    message = "the chat template takes no tools, so the model is not told of them"
                 warnings.warn(message, RdkWarning, stacklevel=2)
 
     @cached_property

@@ -71,7 +71,7 @@ def texts_in(key: object, value: Any, path: str, names: Names) -> Iterator[tuple
 
 def report_unread(visit: Visit, read: list[Document], use: Use | None, findings: Findings) -> None:
     """Unread text is an error where it may be what should count, and else a warning."""
-    has_prompt = use is Use.FIRST_PROMPT and not isinstance(read[0].content, str)
+    has_prompt = use is Use.REQUESTS and not isinstance(read[0].content, str)
     for fields in visit.opened:
         for key, value in fields.unread():
             texts = texts_in(key, value, fields.path, visit.names)

@@ -86,6 +86,11 @@ class Decoder:
         return isinstance(self.drafter, BlockDrafter)
 
     @property
+    def samples_drafts(self) -> bool:
+        """A chain's are then verified by rejection sampling. A tree takes a head's top tokens."""
+        return self.shape.topk == 1 and not self.sampling.greedy
+
+    @property
     def passes(self) -> int:
         """Of the drafter in one cycle."""
         return 1 if self.is_block else self.shape.steps

@@ -31,7 +31,8 @@ def recommend(
 ) -> Recommendation:
     """`speeds` are the rows' against the first, the full head's, and `evidence` names the text."""
     row = rows[_choose(rows, speeds)]
-    speedup, fastest = row.figures["speedup"], max(rows, key=lambda x: x.figures["speedup"].value)
+    speedup = row.figures["speedup"]
+    fastest = max((x for x in rows if x.is_eligible), key=lambda x: x.figures["speedup"].value)
     promising = row is rows[0] and fastest.figures["speedup"].value >= _WORTH
     fitted_first = sorted(rows, key=lambda x: x.map is not None)
     return Recommendation(
@@ -57,7 +58,7 @@ def _choose(rows: Sequence[Row], speeds: Sequence[Draws]) -> int:
         gain = estimate(ratio(speeds[one], speeds[other]))
         return gain.value >= _WORTH and gain.low > 1
 
-    paying = [index for index in range(len(rows)) if beats(index, 0)]
+    paying = [index for index, row in enumerate(rows) if row.is_eligible and beats(index, 0)]
     fastest = max(paying, key=lambda index: speeds[index][0], default=0)
     tied = [index for index in paying if not beats(fastest, index)]
     return min(tied, key=lambda index: _complexity(rows[index]), default=0)
@@ -69,11 +70,12 @@ def _complexity(row: Row) -> tuple[int, float]:
     return list(HEADS).index(row.head) if row.head in HEADS else len(HEADS), -retention
 
 
-def too_few(prompts: int, positions: int) -> str | None:
-    """The warning for a sample that is too small."""
-    if prompts >= FEWEST and positions >= FEWEST_POSITIONS:
+def too_few(conversations: Sequence[int], positions: int) -> str | None:
+    """The warning for a sample that is too small, given each prompt's conversation."""
+    if (count := len({*conversations})) >= FEWEST and positions >= FEWEST_POSITIONS:
         return None
+    unit = "prompt" if count == len(conversations) else "conversation"
     return (
-        f"too small a sample to rely on: {prompts} prompt{'s' * (prompts > 1)} and {positions:,} "
-        f"tokens of answers. Give at least {FEWEST} prompts, with {FEWEST_POSITIONS} tokens in all"
+        f"too small a sample to rely on: {count} {unit}{'s' * (count > 1)} and {positions:,} "
+        f"tokens of answers. Give at least {FEWEST} {unit}s, with {FEWEST_POSITIONS} tokens in all"
     )

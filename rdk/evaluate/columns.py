@@ -18,7 +18,21 @@ def explanation(comparison: Comparison) -> str:
     if any("speedup" in row.figures for row in comparison.results):
         how = "measured" if is_measured(comparison) else "an estimate"
         text += f"Speed is {how}, as a factor of the full head's. "
-    return text + "Brackets hold 95% intervals, and are left out where the sample is too small."
+    text += "Brackets hold 95% intervals, and are left out where the sample is too small. "
+    if not all(row.is_eligible for row in comparison.results):
+        text += "A map that is mostly filler needs more text, and is never recommended. "
+    return (text + _loops(comparison)).strip()
+
+
+def _loops(comparison: Comparison) -> str:
+    if (loops := comparison.loops) is None:
+        return ""
+    if not loops.prompts:
+        return "No answer loops."
+    text = f"{loops.share:.1f}% of the answers' tokens lie in loops, which are easy to draft. "
+    if (count := len(loops.prompts)) == (total := comparison.settings["prompts"]):
+        return text + "Every answer loops, so these gains say little about other text."
+    return text + f'The columns "no loops" leave out those answers: {count:,} of {total:,}.'
 
 
 def main_table(comparison: Comparison) -> Table:
@@ -35,8 +49,10 @@ def main_table(comparison: Comparison) -> Table:
     columns: dict[str, Callable[[Row], str]] = {
         "head": lambda row: row.title,
         "speed": against_full("speedup", 2),
+        "speed, no loops": against_full("speedup_without_loops", 2),
         "over plain": figure("over_plain", 2),
         "retention %": against_full("retention", 1),
+        "retention %, no loops": against_full("retention_without_loops", 1),
         "accept length": figure("accept_length", 2),
         "accept length (est.)": figure("" if decoded else "expected_length", 2, False),
         "behind sketch": figure("behind_sketch", 2),

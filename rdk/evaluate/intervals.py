@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 2000
-FEWEST = 8  # prompts: resampling fewer than these says little about others
+FEWEST = (
+    8  # prompts of different conversations: resampling fewer than these says little about others
+)
 
 Sums = dict[str, NDArray[np.float64]]  # [prompts] each
 Draws = NDArray[np.float64]  # [1 + RESAMPLES]: a figure on the prompts as they are, then resampled
@@ -26,12 +28,13 @@ class Estimate:
 
 
 class Bootstrap:
-    def __init__(self, chosen: Sequence[int], seed: int = 0) -> None:
-        """Over the prompts with these indices."""
-        size = len(chosen)
-        self._random = np.random.default_rng(seed)
-        times = self._random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
-        self._chosen, self._times = list(chosen), np.vstack([np.ones(size), times])
+    def __init__(self, chosen: Sequence[int], conversations: Sequence[int] = ()) -> None:
+        """Over the prompts with these indices. Those of one conversation are drawn together."""
+        own = [conversations[index] for index in chosen] if conversations else chosen
+        distinct, which = np.unique(own, return_inverse=True)
+        self.size, self._random = len(distinct), np.random.default_rng(0)
+        times = self._random.multinomial(self.size, np.full(self.size, 1 / self.size), RESAMPLES)
+        self._chosen, self._times = list(chosen), np.vstack([np.ones(self.size), times])[:, which]
 
     def totals(self, sums: Sums, counts: Container[str] = ()) -> dict[str, Draws]:
         """Two heads that never differed here may do so on other prompts, which no resampling

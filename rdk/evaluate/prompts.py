@@ -10,6 +10,7 @@ from torch import Tensor
 from rdk.corpus.builtin import interleaved, unseen_prompts
 from rdk.corpus.documents import Document, with_options
 from rdk.corpus.encoder import Encoder
+from rdk.corpus.replay import Asked, replay
 from rdk.corpus.sources import Reader
 from rdk.errors import RdkError, RdkWarning
 from rdk.stats.shingles import occurs_in
@@ -20,33 +21,37 @@ class Prompt:
     ids: Tensor
     category: str
     seen: bool  # whether it was part of the calibration text
+    conversation: int = 0
 
 
-def choose_documents(reader: Reader, limit: int | None) -> list[Document]:
+def choose_requests(reader: Reader, limit: int | None) -> list[Asked]:
     """All the reader's, or the built-in ones; with a limit, a stratified sample."""
     if limit is not None and limit < 1:
         raise RdkError(f"the limit must be at least 1 prompt, not {limit}")
     given = [document for stream in reader.streams() for document in stream.documents]
     options = reader.corpus.chat_template_kwargs
-    return interleaved(given or with_options(unseen_prompts(), options))[:limit]
+    requests = replay(given or with_options(unseen_prompts(), options))
+    return interleaved(requests, lambda asked: asked.document.category)[:limit]
 
 
 def encode_prompts(
-    documents: Sequence[Document], reader: Reader, encoder: Encoder, room: int, calibration: Tensor
+    requests: Sequence[Asked], reader: Reader, encoder: Encoder, room: int, calibration: Tensor
 ) -> list[Prompt]:
     """`room` is the most tokens that a prompt may have, and `calibration` a bundle's shingles."""
     if room < 1:
         raise RdkError("that many new tokens leave no room for a prompt in the models' context")
     prompts, cut = [], 0
-    for document in documents:
+    for asked in requests:
         try:
-            ids = encoder.prompt(document)
+            ids = encoder.request(document := asked.document)
         except RdkError as error:
             reader.faults.report(error)
             continue
         cut += len(ids) > room
         seen = occurs_in(torch.tensor(_own_words(document, encoder)), calibration)
-        prompts.append(Prompt(torch.tensor(ids[-room:]), document.category, seen))
+        prompts.append(
+            Prompt(torch.tensor(ids[-room:]), document.category, seen, asked.conversation)
+        )
     reader.report()
     if not prompts:
         raise RdkError("there is no prompt to compare on")
@@ -60,5 +65,5 @@ def _own_words(document: Document, encoder: Encoder) -> Sequence[int]:
     """Without the chat template, which every prompt shares with the calibration text."""
     content = document.content
     if isinstance(content, list):
-        content = next(turn["content"] for turn in content if turn["role"] == "user")
+        content = next(turn["content"] for turn in reversed(content) if turn["role"] == "user")
     return encoder.encode([content])[0] if isinstance(content, str) else content

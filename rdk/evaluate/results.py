@@ -1,11 +1,13 @@
 """What `rdk compare` and `rdk bench --ablate` find. docs/compare.md defines the figures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rdk import __version__
 from rdk.evaluate.intervals import Bootstrap, Draws, Estimate, Sums, estimates, ratio
+from rdk.evaluate.loops import Loops
+from rdk.maps import filler
 from rdk.maps.reach import Reach
 from rdk.store.recommendation import Recommendation
 
@@ -14,6 +16,7 @@ Figures = dict[str, Estimate]
 _SHARES = ("agreement", "recall", "cold_mass", "target_cold_mass", "overlap")
 _COUNTS = ("agreement", "recall", "overlap", "committed", "drafted")  # that depend on the head
 _PLAIN = ("head", "map", "size", "bytes", "microseconds", "output_throughput", "identical", "error")
+_LOOPLESS = ("speedup", "retention", "accept_length")  # also given as NAME_without_loops
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Row:
     identical: int | None = None  # answers that equal the reference row's
     timings: list[float] = field(default_factory=list)  # microseconds in each round
     note: str = ""  # what a reader must know beside the label
+    filler: float = 0  # percent of its map
 
     @property
     def label(self) -> str:
@@ -48,7 +52,13 @@ class Row:
     @property
     def title(self) -> str:
         """For people. Programs have `label`."""
-        return f"{self.label} ({self.note})" if self.note else self.label
+        note = self.note or filler.named(self.filler)
+        return f"{self.label} ({note})" if note else self.label
+
+    @property
+    def is_eligible(self) -> bool:
+        """To be recommended. A map of filler owes its figures to the order of the ids."""
+        return self.filler <= filler.MOSTLY
 
 
 @dataclass
@@ -67,6 +77,7 @@ class Comparison:
     version: str = __version__
     bundle_hash: str | None = None  # `Bundle.digest`
     command: str | None = None  # the command line or the call that gave this
+    loops: Loops | None = None
 
     def cost(self, row: Row) -> float | None:
         """The row's bytes as a share of the full head's."""
@@ -84,6 +95,7 @@ class Comparison:
         rows = []
         for row in self.results:
             own = {name: getattr(row, name) for name in _PLAIN}
+            own |= {"filler": row.filler, "loop_share": self.loops.share if self.loops else None}
             own |= {"cost": self.cost(row), "recommended": row.label == self.recommended}
             groups = [(None, row.figures), *(row.categories.items() if by_category else ())]
             for category, figures in groups:
@@ -118,19 +130,19 @@ def fill_figures(
     categories: Sequence[str],
     metric: str,
     speedup: Callable[[Row, dict[str, Draws], dict[str, Draws]], Draws] | None = None,
+    *,
+    conversations: Sequence[int] = (),
+    looping: Collection[int] = (),
 ) -> list[dict[str, Draws]]:
     """From each row's sums for each prompt. `metric` names the figure that retention compares.
 
     Gives each row's resampled figures on all prompts.
     """
-    whole: list[dict[str, Draws]] = []
-    groups: dict[str | None, list[int]] = {None: list(range(len(categories)))}
-    for index in sorted(range(len(categories)), key=categories.__getitem__):
-        groups.setdefault(categories[index], []).append(index)
-    for category, chosen in groups.items():
-        bootstrap = Bootstrap(chosen)
+
+    def on(chosen: Sequence[int]) -> tuple[list[dict[str, Draws]], list[Figures]]:
+        bootstrap = Bootstrap(chosen, conversations)
         drawn = [_figures(bootstrap.totals(own, _COUNTS)) for own in sums]
-        full, whole = drawn[0], whole or drawn
+        full = drawn[0]
         sketch = next((drawn[i] for i, row in enumerate(rows) if row.head == "sketch"), {})
         for row, own in zip(rows, drawn, strict=True):
             for name, compared in (("retention", metric), ("accept_retention", "accept_length")):
@@ -140,10 +152,18 @@ def fill_figures(
                 own["behind_sketch"] = sketch["accept_length"] - own["accept_length"]
             if speedup:
                 own["speedup"] = speedup(row, own, full)
-            if category is None:
-                row.figures = estimates(own, len(chosen))
-            else:
-                row.categories[category] = estimates(own, len(chosen))
+        return drawn, [estimates(own, bootstrap.size) for own in drawn]
+
+    whole, overall = on(range(len(categories)))
+    for row, figures in zip(rows, overall, strict=True):
+        row.figures = figures
+    for category in sorted({*categories}):
+        chosen = [index for index, own in enumerate(categories) if own == category]
+        for row, figures in zip(rows, on(chosen)[1], strict=True):
+            row.categories[category] = figures
+    if looping and (others := sorted({*range(len(categories))} - {*looping})):
+        for row, figures in zip(rows, on(others)[1], strict=True):
+            row.figures |= {f"{x}_without_loops": figures[x] for x in _LOOPLESS if x in figures}
     return whole
 
 

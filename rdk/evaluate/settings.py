@@ -11,11 +11,13 @@ from torch import Tensor
 
 from rdk.arguments import parse_size
 from rdk.drafters.kinds import kind_named
+from rdk.evaluate.filler import filler_of
 from rdk.evaluate.results import Row
 from rdk.files import StrPath
 from rdk.heads.head import Head
 from rdk.heads.registry import HEADS, head_class
 from rdk.maps.checks import load_map
+from rdk.maps.filler import filler_in
 from rdk.maps.load import read_map
 from rdk.maps.select import select
 from rdk.store.bundle import MAPS, PROBS, Bundle
@@ -39,16 +41,16 @@ def choose_settings(
 ) -> list[Setting]:
     """The full head, then each head: once, or once for every map if it takes one."""
     about, vocabulary = shelf.bundle.about, shelf.bundle.about.vocabulary
-    maps: dict[tuple[str, int], Tensor] = {}
+    maps: dict[tuple[str, int], tuple[Tensor, float]] = {}  # the ids, and their filler
     for name, file in named_maps(files).items():
         if origin := read_origin(file):
             origin.check(file, about.models.target, vocabulary)
         ids = read_map(file, vocabulary.size).ids
-        maps[name, len(ids)] = ids
+        maps[name, len(ids)] = ids, filler_in(ids.tolist())
     if sizes or rankings or not files:
         for given, by in product(sizes or [about.settings.size], rankings or ["blend"]):
             size = parse_size(given, vocabulary.tokens)
-            maps[by, size] = _cut(shelf, by, size)
+            maps[by, size] = _cut(shelf, by, size), filler_of(shelf.bundle, by, size)
 
     settings = []
     heads = heads or _usual_heads(shelf.bundle, maps_asked_for=bool(files or sizes or rankings))
@@ -56,7 +58,8 @@ def choose_settings(
         kind = head_class(head) if isinstance(head, str) else head
         name = Path(head).stem if isinstance(head, str) else head.__name__
         if kind.uses_map:
-            settings += [Setting(kind, hot, Row(name, *key)) for key, hot in maps.items()]
+            for key, (hot, filler) in maps.items():
+                settings.append(Setting(kind, hot, Row(name, *key, filler=filler)))
         else:
             settings.append(Setting(kind, None, Row(name, None, vocabulary.size)))
     return settings

@@ -14,7 +14,7 @@ from rdk.decode.decoder import Decoder
 from rdk.decode.verify import Replay
 from rdk.evaluate.cycle import Cycle
 from rdk.evaluate.intervals import Sums
-from rdk.evaluate.lengths import cycles
+from rdk.evaluate.lengths import cycles, sampled_cycles
 from rdk.evaluate.own_head import check_head
 from rdk.evaluate.prompts import Prompt
 from rdk.evaluate.results import RECALL_AT, Missed
@@ -29,7 +29,7 @@ from rdk.stats.statistics import Statistics
 
 
 class Positions(NamedTuple):
-    hidden: Tensor  # [N, d'], the drafter's
+    states: Tensor  # [depths, N, d'], the drafter's
     context: Context
     p: Tensor  # [N, V], the target's distribution
     best: Tensor  # [N], and its top token
@@ -53,7 +53,7 @@ class Scorer:
         return Scorer(head, cold, foreign.to(cold.device), defaultdict(lambda: np.zeros(prompts)))
 
     def score(self, index: int, at: Positions, decoder: Decoder) -> None:
-        hidden, context, p, best, answer = at
+        (hidden, *_), context, p, best, answer = at
         check_head(head := self.head.given(context), hidden)
         q = decoder.sampling.draft_probs(head.probs(hidden))
         # The token that would be drafted, and no other: 16-bit logits often tie for the top.
@@ -73,6 +73,15 @@ class Scorer:
             self.sums[name][index] += float(torch.as_tensor(values).sum())
         self.hits.update(best[agrees].tolist())
 
+    def chances(self, at: Positions, decoder: Decoder) -> Tensor:
+        """[2, depths, N]: that a sampled draft is accepted, given the answer's token and not."""
+        head, written, depths = self.head.given(at.context), at.answer[:, None], []
+        for hidden in at.states[: decoder.shape.steps]:
+            shared = torch.minimum(at.p, decoder.sampling.draft_probs(head.probs(hidden)))
+            accepted = (shared.gather(1, written) / at.p.gather(1, written)).nan_to_num()
+            depths.append(torch.stack([accepted[:, 0], shared.sum(1)]))
+        return torch.stack(depths, 1)
+
     def decode(self, index: int, prompt: Tensor, trace: Trace, tracer: Tracer) -> None:
         decoder, tokens, seed = tracer.decoder, tracer.max_new_tokens, tracer.seed
         replay = Replay(trace.answer.tolist(), trace.features) if decoder.sampling.greedy else None
@@ -87,8 +96,8 @@ def _positions(prompt: Tensor, trace: Trace, decoder: Decoder) -> Iterator[Posit
     text = torch.cat([prompt.to(trace.answer), trace.answer])
     lengths = torch.arange(len(prompt), len(text), device=text.device)
     rows = 32 if text.is_cpu else 512
-    parts = (x.split(rows) for x in (trace.target, trace.drafter[0], trace.answer, lengths))
-    for target, drafter, answer, ends in zip(*parts, strict=True):
+    parts = (x.split(rows) for x in (trace.target, trace.answer, lengths))
+    for drafter, target, answer, ends in zip(trace.drafter.split(rows, 1), *parts, strict=True):
         logits, context = (
             decoder.target.logits(target),
             Context.of(text.expand(len(ends), -1), ends),
@@ -116,17 +125,18 @@ def sweep(
             for setting in group
         ]
         for index, trace in tracer.traces(prompts):
-            prompt, chances = prompts[index].ids, []
+            prompt, chances = prompts[index].ids, [list[Tensor]() for _ in scorers]
             for positions in _positions(prompt, trace, decoder):
-                chances.append(positions.p.gather(1, positions.answer[:, None])[:, 0])
-                for scorer in scorers:
+                for scorer, own in zip(scorers, chances, strict=True):
                     scorer.score(index, positions, decoder)
-            # A token that p gave was an accepted draft with the chance q / p. All heads share luck.
-            generator = torch.Generator().manual_seed(tracer.seed + index)
-            luck = torch.rand(len(trace.answer), generator=generator).to(trace.answer.device)
-            bars = luck * torch.cat(chances)
-            for scorer in scorers:
-                needed = cycles(scorer.head, prompt, trace, bars, decoder)
+                    if decoder.samples_drafts:
+                        own.append(scorer.chances(positions, decoder))
+            for scorer, own in zip(scorers, chances, strict=True):
+                if decoder.samples_drafts:
+                    accepted, overlap = torch.cat(own, 2)
+                    needed = sampled_cycles(accepted, overlap, decoder.shape.steps)
+                else:
+                    needed = cycles(scorer.head, prompt, trace, decoder)
                 scorer.sums["expected_cycles"][index] = needed
                 scorer.sums["drafted"][index] = len(trace.answer) - 1
                 if decode:

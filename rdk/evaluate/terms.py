@@ -22,7 +22,11 @@ _SETTINGS = {
     "extend the best 8 paths, and the target verifies the best 64 tokens.",
     "positions": "The tokens of the target's answers, at each of which every head drafted.",
 }
+_NO_LOOPS = "without the answers that loop, which is to repeat what they have just said."
+_FILLER = "The part of a map that no text chose: the lowest of the ids that were never seen."
 _COLUMNS = {
+    "speed, no loops": f"Speed {_NO_LOOPS}",
+    "retention %, no loops": f"Retention {_NO_LOOPS}",
     "over plain": "Measured speed, as a factor of that with no speculation.",
     "accept length": "The tokens that one cycle yields, with the target's own extra token.",
     "accept length (est.)": "The tokens that one cycle yields, with the target's own extra token. "
@@ -91,4 +95,5 @@ def terms(comparison: Comparison, headers: Collection[str]) -> dict[str, str]:
         **{name: text for name, text in _SETTINGS.items() if name in comparison.settings},
         **{name: text for name, text in _ROWS.items() if name in heads},
         **{name: text for name, text in _RANKINGS.items() if name in maps | {*comparison.coverage}},
+        **({"filler": _FILLER} if any(round(row.filler) for row in comparison.results) else {}),
     }

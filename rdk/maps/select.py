@@ -88,11 +88,11 @@ def size_to_cover(share: float, values: Tensor, mass: Tensor, keep: Collection[i
     return max(int((covered < share * covered[-1] * (1 - 1e-12)).sum()) + 1, len(keep))
 
 
-def warn_if_filled(values: Tensor, size: int) -> None:
+def warn_if_filled(values: Tensor, size: int, name: str = "map") -> None:
     if (seen := int(values.count_nonzero())) < size:
         warnings.warn(
-            f"only {seen:,} distinct tokens were seen, so the map of {size:,} is filled with the "
-            "lowest unseen ids",
+            f"only {seen:,} distinct tokens were seen, so the {name} of {size:,} is filled with "
+            f"the lowest unseen ids: {1 - seen / size:.0%} of it is filler",
             RdkWarning,
             stacklevel=3,
         )

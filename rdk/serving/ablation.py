@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rdk.arguments import one_of
 from rdk.drafters.kinds import KINDS
 from rdk.errors import RdkError
+from rdk.evaluate.filler import filler_of
 from rdk.evaluate.results import Row
 from rdk.files import StrPath, real_path
 from rdk.heads.registry import HEADS, head_class
@@ -100,7 +101,8 @@ def _named(bundle: Bundle, name: str) -> Iterator[Entrant]:
             "pruned": (Options(token_map=file), costs.get(ranking)),
             "prior": (Options(token_map=file, probs=f"{folder}/{PROBS}"), costs.get("full")),
         }.get(head, (Options(folder, head, token_map=file), None))
-        yield Entrant(Row(label, ranking, about.settings.size, cost), options)
+        filler = filler_of(bundle, ranking, about.settings.size)
+        yield Entrant(Row(label, ranking, about.settings.size, cost, filler=filler), options)
 
 
 def _lack(bundle: Bundle, kind: str, entrant: Entrant) -> str | None:

@@ -1,13 +1,16 @@
 """Throughput and accept length in a real engine."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rdk.corpus.encoder import Encoder
+from rdk.errors import RdkError
+from rdk.evaluate.loops import Loops
 from rdk.models.source import ModelSource
 from rdk.serving.engine import Answer, Batch, Launcher, Told
-from rdk.serving.flags import naming_target
+from rdk.serving.flags import naming_target, spelling_of
 from rdk.serving.process import Job, run_job
 from rdk.serving.workload import Workload, make_requests
 
@@ -33,6 +36,8 @@ class Benchmark:
     token_ms: float | None = None  # what a request waits for each token after its first
     label: str | None = None  # in an ablation, its row's
     repeat: int | None = None  # and which of that row's runs it is, from 1
+    loop_share: float = 0  # percent of the answers' tokens
+    accept_length_without_loops: float | None = None  # of the answers that have none
 
     def to_json(self) -> dict[str, Any]:
         return {"backend": "engine", **{k: v for k, v in asdict(self).items() if k != "answers"}}
@@ -42,14 +47,23 @@ def tokenizer_of(told: Told) -> Any:
     return ModelSource(str(told.tokenizer), told.trust_remote_code).tokenizer
 
 
+def _context_of(told: Told) -> float:
+    try:
+        return ModelSource(str(told.model), told.trust_remote_code).context
+    except RdkError:  # an engine also reads checkpoints that have no config.json
+        return math.inf
+
+
 class Bench:
     """One workload's requests, to be timed under any flags for the same model."""
 
     def __init__(self, launcher: Launcher, flags: Sequence[str], workload: Workload) -> None:
-        tokenizer = tokenizer_of(launcher.read(naming_target(launcher, flags)))
+        tokenizer = tokenizer_of(told := launcher.read(naming_target(launcher, flags)))
+        context = spelling_of(launcher).context_length(flags) or _context_of(told)
         self._launcher, self._workload = launcher, workload
-        self.requests, self.source = make_requests(workload, Encoder(tokenizer, len(tokenizer)))
-        sampling = {"temperature": 0, "ignore_eos": not workload.disable_ignore_eos}
+        encoder = Encoder(tokenizer, len(tokenizer))
+        self.requests, self.source = make_requests(workload, encoder, context)
+        sampling = {"temperature": 0, "ignore_eos": workload.ignores_eos}
         self.timed: Batch = [
             (r.ids, sampling | {"max_new_tokens": r.new_tokens, **workload.extra_request_body})
             for r in self.requests
@@ -66,7 +80,8 @@ class Bench:
         return self.result(run_job(self._launcher, flags, batches, on_log), flags)
 
     def result(self, job: Job, flags: Sequence[str]) -> Benchmark:
-        count, cycles = len(job.answers), sum(answer.cycles for answer in job.answers)
+        count, loops = len(job.answers), Loops.of([answer.tokens for answer in job.answers])
+        straight = [answer for i, answer in enumerate(job.answers) if i not in loops.prompts]
         read = sum(len(ids) for ids, _ in self.timed)
         written = sum(len(answer.tokens) for answer in job.answers)
         return Benchmark(
@@ -78,14 +93,22 @@ class Bench:
             input_throughput=read / job.seconds,
             output_throughput=written / job.seconds,
             total_throughput=(read + written) / job.seconds,
-            accept_length=(written - count) / cycles if cycles else None,  # prefill gives the first
+            accept_length=_accept_length(job.answers),
             accept_histogram=job.histogram,
             prompts=self.source,
             server_args=list(flags),
             environment=job.environment,
             answers=job.answers,
             token_ms=_token_ms(job.answers),
+            loop_share=loops.share,
+            accept_length_without_loops=_accept_length(straight),
         )
+
+
+def _accept_length(answers: Sequence[Answer]) -> float | None:
+    """Prefill gives each answer's first token."""
+    cycles = sum(answer.cycles for answer in answers)
+    return sum(len(answer.tokens) - 1 for answer in answers) / cycles if cycles else None
 
 
 def _token_ms(answers: Sequence[Answer]) -> float | None:

@@ -9,6 +9,7 @@ from msgspec import structs
 from rdk.evaluate.results import Row
 from rdk.files import StrPath, real_path
 from rdk.serving.engine import LAUNCHERS, Launcher, Options, launcher_of
+from rdk.serving.flags import spelling_of
 from rdk.store.bundle import MAPS, Bundle
 from rdk.store.manifest import Models
 
@@ -20,6 +21,7 @@ class Lines:
     head_files: Mapping[str, StrPath] = field(default_factory=dict)  # by `Row.head`
     map_files: Mapping[str, StrPath] = field(default_factory=dict)  # by `Row.map`
     probs: StrPath | None = None
+    sampled: bool = False  # whether the figures are for drafts that are drawn
 
     def commands(self, row: Row) -> dict[str, list[str]]:
         """A bundle with no drafter leaves the user a DRAFT to fill in."""
@@ -30,9 +32,17 @@ class Lines:
         is_stock = row.head in ("full", "pruned")  # an engine has these itself
         options = Options(token_map=token_map) if is_stock else self._options(row)
         return {
-            launcher.NAME: [*before, launcher.serve_command(models, serving, options)]
-            for launcher in _launchers()
+            x.NAME: [*before, x.serve_command(models, serving, options, self._sampling(x))]
+            for x in _launchers()
         }
+
+    def unsampled(self) -> list[str]:
+        """The engines that cannot draw the drafts, though the figures are for that."""
+        return [x.NAME for x in _launchers() if self.sampled and not self._sampling(x)]
+
+    def _sampling(self, launcher: Launcher) -> list[str]:
+        kind = self.bundle.about.models.algorithm or "EAGLE"
+        return spelling_of(launcher).sampling_flags(kind) if self.sampled else []
 
     def flags(self, row: Row) -> dict[str, str]:
         options = self._options(row)

@@ -12,9 +12,13 @@ _DOUBT = 0.05
 
 
 class Race:
-    def __init__(self, runs: Mapping[str, Sequence[Benchmark]]) -> None:
+    def __init__(
+        self, runs: Mapping[str, Sequence[Benchmark]], conversations: Sequence[int] = ()
+    ) -> None:
         """By label. Each has at least one run, and all runs had the same requests."""
-        self._runs, self._prompts = runs, len(next(iter(runs.values()))[0].answers)
+        prompts = range(len(next(iter(runs.values()))[0].answers))
+        self._runs, self._bootstrap = runs, Bootstrap(prompts, conversations)
+        self.size = self._bootstrap.size  # of the sample: prompts of different conversations
         self._logs = {k: np.log([r.output_throughput for r in own]) for k, own in runs.items()}
         # The more rows, the likelier it is that one wins by luck. With the doubt shared out, the
         # intervals of all rows hold together.
@@ -32,7 +36,7 @@ class Race:
             return Estimate(value, np.nan, np.nan, rough=True)
         spreads = self._between_starts(label, over), self._between_prompts(label, over)
         factor = float(np.exp(np.hypot(*spreads)))
-        return Estimate(value, value / factor, value * factor, self._prompts < FEWEST)
+        return Estimate(value, value / factor, value * factor, self.size < FEWEST)
 
     def beats(self, label: str, other: str) -> bool:
         speedup = self.speedup(label, other)
@@ -47,11 +51,11 @@ class Race:
     def _between_prompts(self, label: str, other: str) -> float:
         """On other prompts, speed would move about as accept length does."""
         draws = ratio(self._accept_lengths[label], self._accept_lengths[other])[1:]
-        return _student(self._doubt, max(self._prompts - 1, 1)) * float(np.nanstd(np.log(draws)))
+        return _student(self._doubt, max(self.size - 1, 1)) * float(np.nanstd(np.log(draws)))
 
     @cached_property
     def _accept_lengths(self) -> dict[str, Draws]:
-        bootstrap, ones = Bootstrap(range(self._prompts)), np.ones(1 + RESAMPLES)
+        bootstrap, ones = self._bootstrap, np.ones(1 + RESAMPLES)
         totals = {label: bootstrap.totals(cycle_sums(own)) for label, own in self._runs.items()}
         return {k: ratio(t["committed"], t["cycles"]) if t else ones for k, t in totals.items()}
 

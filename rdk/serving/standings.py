@@ -1,27 +1,47 @@
 """An ablation's runs as a comparison: each row's figures, and what follows from them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 
 from rdk.evaluate.intervals import FEWEST, Estimate
+from rdk.evaluate.loops import Loops
 from rdk.evaluate.results import Row, fill_figures
 from rdk.serving.ablation import FULL, PLAIN
 from rdk.serving.benchmark import Benchmark
 from rdk.serving.race import Race, cycle_sums
+from rdk.serving.workload import Request
 
 _SIMPLEST = [PLAIN, FULL, "pruned", "prior", "sketch"]  # and then all others, in their order
 
 
 class Standings:
-    def __init__(self, rows: Sequence[Row], runs: Mapping[str, Sequence[Benchmark]]) -> None:
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        runs: Mapping[str, Sequence[Benchmark]],
+        requests: Sequence[Request],
+    ) -> None:
         """`runs` has those of each row that did not fail, by its label."""
-        self._rows, self._runs, self._race = rows, runs, Race(runs)
+        self._rows, self._runs = rows, runs
+        self._categories = [request.category for request in requests]
+        self._conversations = [request.conversation for request in requests]
+        self._race = Race(runs, self._conversations)
+        # Of all runs, so that every row leaves out the same requests.
+        self.loops = Loops.of(*([a.tokens for a in run.answers] for run in chain(*runs.values())))
         self.reference = PLAIN if PLAIN in runs else next(iter(runs))  # of the outputs
         self.first = runs[self.reference][0]
 
-    def fill(self, categories: Sequence[str], is_greedy: bool) -> None:
+    def fill(self, is_greedy: bool) -> None:
         sums = [cycle_sums(self._runs.get(row.label, ())) for row in self._rows]
-        fill_figures(self._rows, sums, categories, "accept_length")
+        fill_figures(
+            self._rows,
+            sums,
+            self._categories,
+            "accept_length",
+            conversations=self._conversations,
+            looping=self.loops.prompts,
+        )
         for row in filter(lambda row: row.label in self._runs, self._rows):
             runs = self._runs[row.label]
             row.output_throughput = self._race.throughput(row.label)
@@ -46,8 +66,11 @@ class Standings:
         race, ran = self._race, [row for row in self._rows if row.label in self._runs]
         slower = "; ".join(row.label for row in ran if race.beats(FULL, row.label))
         slower = f" Slower than the full head: {slower}." if slower else ""
-        if not (better := [row for row in ran if race.beats(row.label, FULL)]):
-            return None, f"No winner: nothing beats the full head by more than the noise.{slower}"
+        if not (better := [row for row in ran if row.is_eligible and race.beats(row.label, FULL)]):
+            nothing = "nothing" + " but a map of filler" * any(
+                race.beats(x.label, FULL) for x in ran
+            )
+            return None, f"No winner: {nothing} beats the full head by more than the noise.{slower}"
         fastest = max(better, key=lambda row: race.throughput(row.label))
         tied = [row for row in better if not race.beats(fastest.label, row.label)]
         best = min(tied, key=lambda row: [*_SIMPLEST, row.head].index(row.head))
@@ -64,8 +87,9 @@ class Standings:
             return "the full head did not run"
         if len(self._runs[FULL]) < 2:
             return "one run of each cannot be told from noise, so give --repeats 2 or more"
-        if (count := len(self.first.answers)) < FEWEST:
-            return f"an interval needs at least {FEWEST} prompts, not {count}"
+        if (count := self._race.size) < FEWEST:
+            unit = "prompts" if count == len(self._conversations) else "conversations"
+            return f"an interval needs at least {FEWEST} {unit}, not {count}"
         return None
 
     def outputs(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from rdk.drafters.kinds import DFLASH, MTP, TreeShape
 from rdk.files import real_path
 from rdk.serving.engine import Options, Told
+from rdk.serving.flags import tokens_in
 from rdk.sglang.flags import HEAD_FLAGS, TOKEN_MAP
 from rdk.sglang.support import served_shape as served_shape
 from rdk.store.bundle import MAPS, Bundle
@@ -57,10 +58,19 @@ def _known(flags: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--model-path", "--model", nargs="?")
     for name in ("--tokenizer-path", "--speculative-algorithm", "--tp-size", BATCH_FLAG):
         parser.add_argument(name, nargs="?")
+    parser.add_argument("--context-length", nargs="?")
     parser.add_argument("--speculative-draft-model-path", "--speculative-draft-model", nargs="?")
     for name in ("--trust-remote-code", "--enable-multi-layer-eagle"):
         parser.add_argument(name, action="store_true")
     return parser.parse_known_args(current_spelling(flags))[0]
+
+
+def context_length(flags: Sequence[str]) -> int | None:
+    return tokens_in(_known(flags).context_length)
+
+
+def sampling_flags(kind: str) -> list[str]:
+    return ["--speculative-use-rejection-sampling"] * (kind in ("EAGLE", "EAGLE3", MTP))
 
 
 def model_flags(models: Models, serving: Serving) -> list[str]:

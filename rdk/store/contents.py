@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rdk.errors import RdkError
 from rdk.files import file_digest
 from rdk.maps.probs import probabilities
-from rdk.maps.select import rankings, select
+from rdk.maps.select import rankings, select, warn_if_filled
 from rdk.stats.statistics import Statistics
 from rdk.store.bundle import MAPS, PROBS, RESTORED, SKETCH, STATISTICS, VARIANCE, Bundle
 from rdk.store.manifest import MANIFEST, Manifest, SketchSettings, write_json
@@ -42,6 +42,7 @@ def write_bundle(
 ) -> None:
     """With every map that these statistics allow. The manifest comes last, and lists the rest."""
     private = about.traffic
+    warn_if_filled(statistics.counts, about.settings.size, "frequency map")
     for by in rankings(statistics):
         ids = select(statistics, about.vocabulary, by, about.settings.size)
         save_pt(ids, folder / MAPS[by], private=private)

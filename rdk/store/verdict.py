@@ -10,6 +10,7 @@ from torch import Tensor
 from rdk.errors import RdkError
 from rdk.maps.checks import load_map, load_probs
 from rdk.maps.coverage import Coverage
+from rdk.maps.filler import MOSTLY, filler_in
 from rdk.maps.load import HeadWithoutMap, has_every_token, is_torch_file, read_map
 from rdk.store.bundle import MAPS, Bundle, open_bundle, verify
 from rdk.store.contents import sketch_of, statistics_of
@@ -79,6 +80,8 @@ def _omissions(ids: Tensor, vocabulary: Vocabulary, spell: Callable[[int], str])
             f"the map is just the ids 0 to {len(ids) - 1:,}, which looks like a placeholder: "
             "a d2t of zeros that was never filled in gives this"
         )
+    elif len(ids) < vocabulary.tokens and (filler := filler_in(ids.tolist())) > MOSTLY:
+        notes.append(f"{filler:.0f}% of the map is just the lowest ids, as filler would be")
     if stops := [token for token in vocabulary.stop_ids if token not in kept]:
         notes.append(f"stop tokens are missing, and can never be drafted: {str(stops)[1:-1]}")
     if added := [spell(token) for token in vocabulary.added_ids if token not in kept]:

@@ -10,6 +10,7 @@ from typing import Any
 from rdk.drafters.kinds import MTP, SMALL, TreeShape
 from rdk.errors import RdkError
 from rdk.serving.engine import Options, Told
+from rdk.serving.flags import tokens_in
 from rdk.store.bundle import Bundle
 from rdk.store.manifest import Models, Serving
 from rdk.vllm.options import KEY, METHODS, entry_for, kind_of
@@ -79,6 +80,16 @@ def read(flags: Sequence[str]) -> Told:
         f'"{KEY}" in {_ADDITIONAL}' if objects.get(_ADDITIONAL, {}).get(KEY) else None,
         int(batch) if (batch := known.max_num_seqs or "").isdecimal() else None,
     )
+
+
+def context_length(flags: Sequence[str]) -> int | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--max-model-len", "--max_model_len", nargs="?")
+    return tokens_in(parser.parse_known_args(flags)[0].max_model_len)
+
+
+def sampling_flags(kind: str) -> list[str]:
+    return [_DRAFTER, json.dumps({"draft_sample_method": "probabilistic"})]
 
 
 def model_flags(models: Models, serving: Serving) -> list[str]:

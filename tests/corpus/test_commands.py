@@ -28,7 +28,7 @@ def commands(tiny, bundles, tmp_path):
 def test_one_line_names_the_layout(commands, tiny, tmp_path, name):
     file = jsonl(tmp_path, *({"prompt": "Why?", "response": text} for text in tiny.texts[:4]))
     result = run(*commands[name], file)
-    use = "the first prompt of each record" if name == "compare" else "the answers"
+    use = "each record's prompts" if name == "compare" else "the answers"
     assert result.stderr.splitlines().count(f"{file}: prompt and answer; using {use}") == 1
     assert "--json" not in commands[name] or json.loads(result.stdout)
 

@@ -183,7 +183,8 @@ def test_the_target_reads_the_prompt_of_masked_ids_and_counts_the_rest(tiny, tmp
     rows = [
         {"input_ids": list(range(n, n + 40)), "loss_mask": [0] * 25 + [1] * 15} for n in range(9)
     ]
-    bundle = rdk.build(tiny.target, tmp_path / "out", data=jsonl(tmp_path, *rows), device="cpu")
+    with pytest.warns(rdk.RdkWarning, match="only 23 distinct tokens"):
+        bundle = rdk.build(tiny.target, tmp_path / "out", data=jsonl(tmp_path, *rows), device="cpu")
     assert bundle.about.data.tokens == 9 * 15
 
 

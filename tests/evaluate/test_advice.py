@@ -55,6 +55,17 @@ def test_intervals_are_paired_and_never_a_point(judge):
     assert width == pytest.approx(2 * 1.96 * 20 / 40**0.5, rel=0.1)
 
 
+def test_the_turns_of_a_conversation_do_not_narrow_an_interval():
+    def width(turns):
+        hits, rows = np.repeat([400.0, 800.0] * 10, turns), [Row("full", None, 9)]
+        sums = [{"agreement": hits, "positions": np.full(len(hits), 1000.0)}]
+        conversations = [index // turns for index in range(len(hits))]
+        fill_figures(rows, sums, [""] * len(hits), "agreement", conversations=conversations)
+        return rows[0].figures["agreement"].high - rows[0].figures["agreement"].low
+
+    assert width(9) == pytest.approx(width(1), rel=0.01)
+
+
 def test_a_setting_is_recommended_only_if_it_pays(judge):
     harmful = ("pruned", [300] * 40, 25 * STEADY)
     chosen = judge(FULL, harmful, ("sketch", [600] * 40, 20 * STEADY))[1]

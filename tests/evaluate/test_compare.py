@@ -322,3 +322,12 @@ def test_text_stays_text_in_the_terminal_json_and_report(bundles, prompts, tmp_p
     assert "\x1b" not in shown and shown.count(NASTY.replace("\x1b", "\\x1b")) == 2
     present(comparison, True, None)
     assert json.loads(capsys.readouterr().out)["results"][1]["missed"][0]["text"] == NASTY
+
+
+def test_every_turn_is_a_prompt_and_a_conversation_is_one_sample(bundles, tiny, tmp_path):
+    roles = ["user", "assistant"] * 10
+    turns = [{"role": role, "content": f"Turn {n}"} for n, role in enumerate(roles)]
+    (file := tmp_path / "talk.json").write_text(json.dumps([{"messages": turns}]))
+    with pytest.warns(rdk.RdkWarning, match="to rely on: 1 conversation and"):
+        found = rdk.compare(bundles("eagle"), prompts=file, heads=["pruned"], max_new_tokens=4)
+    assert found.settings["prompts"] == 10 and found.results[1].figures["retention"].rough

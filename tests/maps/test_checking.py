@@ -132,8 +132,9 @@ def test_the_published_variance_map_lacks_llamas_stop_tokens(outside_data, tmp_p
 def test_the_ready_made_files_suit_their_model():
     files = sorted((Path(__file__).parents[2] / "token_maps").rglob("*.pt"))
     assert [rdk.check(file, "HuggingFaceTB/SmolLM2-360M-Instruct").warnings for file in files] == [
-        []
-    ] * 5
+        ["57% of the map is just the lowest ids, as filler would be"],  # the one by frequency
+        *[[]] * 4,
+    ]
 
 
 def test_a_placeholder_map_gets_a_warning_and_a_full_head_needs_none(tiny, tmp_path):

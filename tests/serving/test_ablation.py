@@ -47,7 +47,7 @@ def engine(monkeypatch):
             taken *= next(wobbles.setdefault(" ".join(flags), cycle(noise)))
             cycles = 0 if head == "plain" else 4
             answers = [Answer([ids[0]] * 9, cycles, 8 * taken / 1000) for ids, _ in batches[-1]]
-            answers[0] = Answer([0] * 9, cycles) if head in strays else answers[0]
+            answers[0] = Answer([1] * 9, cycles) if head in strays else answers[0]
             return Job({"device": "a card"}, taken, answers, {})
 
         monkeypatch.setattr(benchmark, "run_job", run_job)
@@ -188,6 +188,28 @@ def test_auto_says_what_it_lacks(tiny):
     assert "the rows are full, auto, plain" in error_of(*words, *drafting, "--rows", "pruned")
 
 
+def test_the_gain_is_also_given_without_the_answers_that_loop(tiny, tmp_path, monkeypatch):
+    def run_job(launcher, flags, batches, on_log):
+        started.append(batches[-1][0])
+        looping = Answer([7] * 41, 10 if head_in(flags) == "auto" else 40)
+        return Job({"device": "a card"}, 1, [looping, *[Answer([*range(41)], 20)] * 3], {})
+
+    monkeypatch.setattr(benchmark, "run_job", run_job)
+    words = ["bench", tiny.target, *USUAL["sglang"].split(), "--dataset-path", tiny.data]
+    words, started = [*words, "--num-prompts", 4, "--engine-log", tmp_path / "log"], []
+    said = "24.4% of the answers' tokens. Without those answers, the accept length is 2.00"
+    assert said in run(*words).stdout
+    published = ["--no-apply-chat-template", "--ignore-eos"]
+    content, rows = rows_of(run(*words, "--ablate", "auto", "--rows", "auto", *published, "--json"))
+    assert rows["auto"]["retention"] == pytest.approx(100 * 100 / 70)
+    assert rows["auto"]["retention_without_loops"] == 100 and content["loops"]["prompts"] == [0]
+    assert {*published} < {*shlex.split(content["command"])}
+    assert [
+        (tiny.tokenizer.decode(ids).endswith("assistant:"), sampling["ignore_eos"])
+        for ids, sampling in started[:2]
+    ] == [(True, False), (False, True)]
+
+
 def test_a_row_that_fails_is_not_started_again(engine, ablate, tmp_path):
     started = engine(full=None)
     printed = ablate("--rows", "sketch,plain", "--engine-log", tmp_path / "log", "--json", code=1)
@@ -205,6 +227,11 @@ def test_a_recorded_bundle_runs_only_what_it_has(engine, tiny, tmp_path):
     rows = rdk.ablate(bundle, (), workload, repeats=1).results
     assert {"full", "pruned, freq 270", "sketch", "plain"} == {r.label for r in rows}
     assert all(Path(flag).exists() for flags in started for flag in flags if flag.endswith(".pt"))
+    engine(pruned=0.5)
+    workload = rdk.Workload(dataset_path=str(tiny.data), num_prompts=8)
+    found = rdk.ablate(bundle, (), workload, rows=["pruned"])
+    assert found.results[1].title == "pruned, freq 270 (99% filler)" and not found.recommended
+    assert "nothing but a map of filler beats the full head" in found.advice
     with pytest.raises(rdk.RdkError, match=r"prior cannot run: .* no target-probs\.pt"):
         rdk.ablate(bundle, (), workload, rows=["prior"])
 
