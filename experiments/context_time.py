@@ -1,10 +1,11 @@
-"""What the context adds to a draft step on a GPU, with 8,192 tokens in every request.
+"""What the context adds to a draft step on a GPU, with 1,024 or 8,192 tokens in every request.
 
 A step is the kernel that extends each row's branch, and then states to top tokens. The weights
 are random. The text has the word frequencies of a language, and so have the drafts, so that there
 is much to match.
 """
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from rdk.kernels.context import WINDOW, History
 from rdk.output_layer import OutputLayer
 from rdk.stats.moments import Moments
 
-SHAPES = [(128_256, 4096, 1792), (49_152, 576, 256)]  # V, d and the rank
+SHAPES = [(128_256, 4096, 1792)]  # V, d and the rank
 # Requests, the rows of each, and whether those are one block's steps.
 BATCHES = [(n, each, False) for n, each in [(1, 1), (1, 8), (8, 1), (64, 1), (32, 8)]]
 BATCHES += [(1, 15, True), (16, 15, True)]
@@ -29,13 +30,13 @@ HOT, CANDIDATES = 1024, 256
 
 
 def measure(
-    sketch: SketchHead, boosted: BoostedHead, requests: int, each: int, is_block: bool
+    sketch: SketchHead, boosted: BoostedHead, requests: int, each: int, is_block: bool, length: int
 ) -> dict[str, Any]:
     device, rows = sketch.output.device, requests * each
     history = History(requests, sketch.vocab_size, device)
     zipf = 1 / torch.arange(1, sketch.vocab_size + 1)
     for slot in range(requests):
-        history.start(slot, zipf.multinomial(WINDOW, replacement=True).tolist())
+        history.start(slot, zipf.multinomial(length, replacement=True).tolist())
     hidden = 50 * sketch.output.rows(zipf.multinomial(rows, replacement=True))
     slots, tokens = torch.arange(requests, device=device), torch.arange(rows, device=device) % 8
     branch = boosted.kernels.grow(None, tokens, None)
@@ -51,7 +52,7 @@ def measure(
     without = added_microseconds(lambda: guesses(sketch, hidden, k))
     both = added_microseconds(with_context)
     times = dict(sketch=without, boosted=both, added=both - without)
-    return dict(requests=requests, rows=rows, is_block=is_block) | times
+    return dict(tokens=length, requests=requests, rows=rows, is_block=is_block) | times
 
 
 def heads(size: int, dim: int, rank: int) -> tuple[SketchHead, BoostedHead]:
@@ -68,8 +69,8 @@ def main() -> None:
     results = []
     for size, dim, rank in SHAPES:
         sketch, boosted = heads(size, dim, rank)
-        for requests, each, is_block in BATCHES:
-            times = measure(sketch, boosted, requests, each, is_block)
+        for batch, length in product(BATCHES, (1024, WINDOW)):
+            times = measure(sketch, boosted, *batch, length)
             results.append(dict(V=size, d=dim, rank=rank) | times)
             print(results[-1], flush=True)
     record("context_time", weights="random", unit="µs", results=results)

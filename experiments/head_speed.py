@@ -34,7 +34,7 @@ from rdk.output_layer import OutputLayer
 
 Steps = dict[str, Callable[[], object]]
 
-SHAPES = [(128_256, 4096), (248_320, 5120), (248_320, 2560)]
+SHAPES = [(128_256, 4096), (248_320, 2560)]
 ROWS, MAP, K = [1, 8, 16, 64, 256, 1024], 32_768, 8
 EAGLE3 = 32_000, 4096
 

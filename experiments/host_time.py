@@ -13,9 +13,12 @@ import typer
 
 from experiments.clock import added_microseconds
 from experiments.common import record
+from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.kernels.samples import FILLED
 from rdk.output_layer import OutputLayer
 from rdk.serving.audit import Audit
 from rdk.serving.auto import from_weights
+from rdk.serving.room import SAMPLED
 from rdk.serving.tap import Tap
 
 SIZE, DIM, BATCH = 128_256, 4096, 8
@@ -49,18 +52,27 @@ def main() -> None:
         tap.history.start(slot, prompt, -slot - 1)
     context, tokens = tap.history.context(slots), torch.randint(5000, (BATCH, 4), device="cuda")
     verified = partial(tap.verified, slots, tokens, torch.full_like(slots, 2))
-    note, empty = partial(tap.note, hidden, context), tap._samples.tally.zero_
+    note, filled = partial(tap.note, hidden, context), tap._samples.tally[FILLED]
+    exact = head.given(context)
+    assert isinstance(exact, SketchHead)
+    exact.sketch_pays = lambda rows, top_only: False
+
+    def with_tap(states: int) -> float:
+        return added_microseconds(lambda: (filled.fill_(states), note(), verified()))
+
     host = {
         "a cycle": on_host(verified),
         "a request of 1,000 tokens": on_host(lambda: tap.history.start(BATCH, prompt)),
         "a sample": on_host(tap.take, tap.collect),
         "an audit": on_host(audit.logits),
-        "the head after a prefill": on_host(lambda: head.given(context).argmax(hidden)),
+        "a note": on_host(note),
+        "the sketch after a prefill": on_host(lambda: head.given(context).argmax(hidden)),
+        "the exact head there": on_host(lambda: exact.given(context).argmax(hidden)),
         "an engine's head there": on_host(lambda: (hidden @ weight.T).float().argmax(1)),
     }
     device = {
-        "a step and a cycle, with the tap full": added_microseconds(lambda: (note(), verified())),
-        "the same while it fills": added_microseconds(lambda: (empty(), note(), verified())),
+        "a note and a cycle, while the tap fills": with_tap(0),
+        "the same once it is full": with_tap(SAMPLED),
         "an audit": added_microseconds(audit.logits),
     }
     print(start, host, device, sep="\n")

@@ -132,8 +132,10 @@ def _setups(rows: list[Row]) -> list[Setup]:
 
 
 def main(device: str, runs: list[Path]) -> None:
-    results = []
-    for run in (json.loads(path.read_text()) for path in runs):
+    results, by_engine = [], dict[str, Row]()
+    for part in (json.loads(path.read_text()) for path in runs):
+        by_engine.setdefault(part["engine"], part | {"rows": []})["rows"] += part["rows"]
+    for run in by_engine.values():
         for auto in (setup for setup in _setups(run["rows"]) if setup.head == "auto"):
             age = max(row.get("age", 0) for row in run["rows"] if row["server"] == str(auto))
             about = dict(engine=run["engine"], drafter=auto.drafter, steps=auto.steps)

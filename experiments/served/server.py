@@ -87,8 +87,10 @@ class Server:
 
     def refitting(self) -> tuple[float, int]:
         """The CPU seconds that RDK's own process has taken so far, and the bytes that it holds."""
-        ours = [own for own in self._processes() if "rdk.serving.host" in " ".join(own.cmdline())]
-        return sum(own.cpu_times().user for own in ours), sum(own.memory_info().rss for own in ours)
+        facts = [own.as_dict(["cmdline", "cpu_times", "memory_info"]) for own in self._processes()]
+        ours = [own for own in facts if "rdk.serving.host" in " ".join(own["cmdline"] or ())]
+        seconds = sum(own["cpu_times"].user for own in ours)
+        return seconds, sum(own["memory_info"].rss for own in ours)
 
     def gpu_bytes(self) -> int:
         query = [

@@ -10,7 +10,7 @@ from rdk.drafters.outline import Outline
 from rdk.errors import RdkError, RdkWarning
 from rdk.evaluate.cards import Card
 from rdk.evaluate.cycle import Cycle
-from rdk.evaluate.head_time import boosted_head, own_head
+from rdk.evaluate.head_time import own_head, served_head
 from rdk.files import StrPath, model_reference
 from rdk.heads.sketch.setting import Setting, safe_rank, shapes
 from rdk.serving.engine import AUTO, LAUNCHERS, Options, launcher_of
@@ -91,14 +91,14 @@ def estimate(
     asked = pair.usual_shape if tree is None else TreeShape.parse(tree, pair.kind)
     target, drafter = pair.target_stack(context), pair.drafter_stack(context)
     card = one.joined(tp := _ranks(tp, one, target.held + drafter.held, pair))
-    (rows, dim), form, size = pair.head_shape, pair.head_format, pair.target.size("vocab_size")
-    setting = Setting(safe_rank(dim), *max(shapes(size)))  # it restores the rows that a head lacks
+    (rows, dim), form = pair.head_shape, pair.head_format
+    setting = Setting(safe_rank(dim), *max(shapes(rows)))
 
     def timed(shape: TreeShape) -> tuple[Cycle, float, float]:
         cycle = Cycle(card, target, drafter, shape, KINDS[pair.kind].is_block, batch, context)
         theirs = own_head(card, rows, dim, form.bytes, cycle.head_rows, shape.topk)
         block = shape.steps * cycle.is_block
-        ours = boosted_head(card, size, dim, setting, cycle.head_rows, shape.topk, block)
+        ours = served_head(card, rows, dim, form.bytes, setting, cycle.head_rows, shape.topk, block)
         return cycle, theirs, ours
 
     def support(engine: str) -> Support:
@@ -143,8 +143,8 @@ def estimate(
         head_share_of_cycle=cycle.passes * theirs / cycle.whole(theirs),
         speedup=first.speedup or 1.0,
         gpu_speedup=cycle.on_device(theirs) / cycle.on_device(ours) if first.supported else 1.0,
-        extra_bytes=setting.bytes(size // tp, dim) + copy // tp,
-        auto_extra_bytes=sum(room_for(size // tp, dim)) + copy // tp,
+        extra_bytes=setting.bytes(rows // tp, dim) + copy // tp,
+        auto_extra_bytes=sum(room_for(rows // tp, dim)) + copy // tp,
         engines=engines,
     )
 

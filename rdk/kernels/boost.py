@@ -11,32 +11,36 @@ from rdk.kernels.context import Boosted, Context
 from rdk.kernels.match import (
     LONGEST,
     MATCHES,
+    SHORT,
     UNSPECIALISED,
     WARPS,
     WINDOW,
     arguments,
     depth_of,
+    find,
     match_keys,
     propose,
     text_of,
     tokens_at,
 )
 
-BLOCK_WARPS = 8
 FLOOR = tl.constexpr(contexts.FLOOR)
 
 
 @triton.jit
+def _scored(rows: tl.tuple, row: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
+    columns = tl.arange(0, power_of_two(WIDTH))
+    values = tl.load(rows[0] + row * WIDTH + columns, columns < WIDTH, -float("inf"))
+    return values, tl.load(rows[1] + row * WIDTH + columns, columns < WIDTH, 0).to(tl.int32)
+
+
+@triton.jit
 def _mix(
-    scored: tl.tuple,
-    matches: tl.tuple,
-    foreign: tl.tensor,
-    numbers: tl.tensor,
-    logits: tl.tensor,
-    ids: tl.tensor,
-    WIDTH: tl.constexpr,
+    scored: tl.tuple, matches: tl.tuple, rows: tl.tuple, row: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """Store a row of `reference.mix`, and return its top token."""
+    """Store a row of `reference.mix` and its top token, and return that."""
+    foreign, numbers, new_logits, new_ids, top_ids = rows[2:]
+    logits, ids = new_logits + row * (WIDTH + MATCHES), new_ids + row * (WIDTH + MATCHES)
     values, tokens = scored
     found, size, longest, share = matches
     columns, pick = tl.arange(0, values.shape[0]), tl.arange(0, MATCHES)
@@ -66,12 +70,43 @@ def _mix(
     top, top_raised = _highest(values), _highest(raised)
     best = tl.min(tl.where(values == top, tokens, 2**30), 0)
     best_raised = tl.min(tl.where(raised == top_raised, found, 2**30), 0)
-    return tl.where(top_raised > top, best_raised, best)
+    best = tl.where(top_raised > top, best_raised, best)
+    tl.store(top_ids + row, best)
+    return best
 
 
 @triton.jit
 def _highest(x: tl.tensor) -> tl.tensor:
     return sort_key(tl.max(sort_key(x), 0)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _in_turn(
+    text: tl.tuple,
+    end: tl.tensor,
+    line: tl.tensor,
+    rows: tl.tuple,
+    first: tl.tensor,
+    SPAN: tl.constexpr,
+    STEPS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """A block's steps. From one `line` of its text, a window takes no arithmetic to load."""
+    window = tl.arange(0, SPAN)
+    keys, followers = match_keys(text, end, SPAN), tokens_at(text, end - SPAN + window)
+    await_inputs(OVERLAP)
+
+    tl.store(line + window, followers)
+    for step in range(STEPS):
+        scored = _scored(rows, first + step, WIDTH)
+        best = _mix(scored, propose(text, end + step, followers, keys), rows, first + step, WIDTH)
+        # The window moves on by one, so each column goes on with its own match, or ends it.
+        tl.store(line + SPAN + step, best)
+        longest = tl.minimum(window, LONGEST) * SPAN + window
+        keys = tl.where(followers == best, tl.minimum(keys + SPAN, longest), window)
+        tl.debug_barrier()
+        followers = tl.load(line + step + 1 + window)
 
 
 @triton.jit(**UNSPECIALISED)
@@ -106,30 +141,17 @@ def _boost(
         tokens, lengths + tl.where(by_slot > 0, slot, first // each), slot, branch, width
     )
     end = text[2] + depth_of(drafted, depth)
-    window, columns = tl.arange(0, WINDOW), tl.arange(0, power_of_two(WIDTH))
-    keys, followers = match_keys(text, end), tokens_at(text, end - WINDOW + window)
-    matches = propose(text, end, followers, keys)
-    await_inputs(OVERLAP)  # matching needs no logits, and so runs beside the kernel that gives them
-
-    if STEPS > 1:  # laid out in one run, the later windows cost no arithmetic to load
+    rows = logits, ids, foreign, numbers, new_logits, new_ids, top_ids
+    if STEPS == 1:
+        matches = find(text, end)
+        await_inputs(OVERLAP)  # matching needs no logits, so it runs beside the kernel before it
+        _mix(_scored(rows, first, WIDTH), matches, rows, first, WIDTH)
+    else:
         line = lines + tl.program_id(0).to(tl.int64) * (WINDOW + STEPS)
-        tl.store(line + window, followers)
-    for step in range(STEPS):
-        row = first + step
-        values = tl.load(logits + row * WIDTH + columns, columns < WIDTH, -float("inf"))
-        scored = values, tl.load(ids + row * WIDTH + columns, columns < WIDTH, 0).to(tl.int32)
-        if STEPS > 1 and step > 0:
-            followers = tl.load(line + step + window)
-            matches = propose(text, end + step, followers, keys)
-        start = row * (WIDTH + MATCHES)
-        best = _mix(scored, matches, foreign, numbers, new_logits + start, new_ids + start, WIDTH)
-        tl.store(top_ids + row, best)
-        if STEPS > 1:
-            # The window moves on by one, so each column goes on with its own match, or ends it.
-            tl.store(line + WINDOW + step, best)
-            longest = tl.minimum(window, LONGEST) * WINDOW + window
-            keys = tl.where(followers == best, tl.minimum(keys + WINDOW, longest), window)
-            tl.debug_barrier()
+        if end + STEPS <= SHORT:
+            _in_turn(text, end, line, rows, first, SHORT, STEPS, WIDTH, OVERLAP)
+        else:
+            _in_turn(text, end, line, rows, first, WINDOW, STEPS, WIDTH, OVERLAP)
 
 
 def boost(
@@ -147,7 +169,7 @@ def boost(
             *(logits.contiguous(), ids.contiguous(), foreign, numbers, *boosted, lines),
             STEPS=steps,
             WIDTH=width,
-            num_warps=WARPS if steps == 1 else BLOCK_WARPS,
+            num_warps=WARPS,
             **launch_options(logits.device),
         )
     return boosted

@@ -12,6 +12,7 @@ from rdk.kernels.common import await_inputs, launch_options
 from rdk.kernels.context import Context, Matches
 
 WINDOW = tl.constexpr(contexts.WINDOW)
+SHORT = tl.constexpr(2048)  # tokens. Most texts have no more, and take a quarter of the work
 LONGEST = tl.constexpr(contexts.LONGEST)
 MATCHES = tl.constexpr(contexts.MATCHES)
 WARPS = 16  # for a program that holds a whole window
@@ -54,16 +55,16 @@ def tokens_at(text: tl.tuple, place: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def match_keys(text: tl.tuple, end: tl.tensor) -> tl.tensor:
-    """For each column of the window before `end`: how many tokens before it are the latest ones,
-    times `WINDOW`, plus the column. The highest is the longest match, and the most recent."""
-    column = tl.arange(0, WINDOW)
+def match_keys(text: tl.tuple, end: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
+    """For each column of the `SPAN` before `end`: how many tokens before it are the latest ones,
+    times `SPAN`, plus the column. The highest is the longest match, and the most recent."""
+    column = tl.arange(0, SPAN)
     running, keys = column >= 0, column
     for back in range(1, LONGEST + 1):
         latest = tokens_at(text, end - back)
-        earlier = tokens_at(text, tl.where(column >= back, end - WINDOW + column - back, -1))
+        earlier = tokens_at(text, tl.where(column >= back, end - SPAN + column - back, -1))
         running &= earlier == tl.where(latest >= 0, latest, -(2**31))
-        keys += tl.where(running, WINDOW, 0)
+        keys += tl.where(running, SPAN, 0)
     return keys
 
 
@@ -73,20 +74,21 @@ def propose(text: tl.tuple, end: tl.tensor, followers: tl.tensor, keys: tl.tenso
 
     Every reduction is over one axis of integers, which takes a warp one instruction.
     """
+    SPAN: tl.constexpr = keys.shape[0]
     keys = tl.where(followers >= 0, keys, 0)
     best = tl.max(keys, 0)
     pick = tl.arange(0, MATCHES)
     found, sizes, won = tl.full((MATCHES,), -1, tl.int32), pick * 0 + 1, pick * 0
     everyone = 0x10001
-    if best >= WINDOW:
+    if best >= SPAN:
         # One sum counts both all matches and, in its upper half, the longest ones.
-        votes = tl.where(keys >= WINDOW, tl.where(keys >= (best & -WINDOW), 0x10001, 1), 0)
+        votes = tl.where(keys >= SPAN, tl.where(keys >= (best & -SPAN), 0x10001, 1), 0)
         everyone = tl.sum(votes, 0)
         for i in tl.static_range(MATCHES):
-            if best >= WINDOW:
-                token = tokens_at(text, end - WINDOW + (best & (WINDOW - 1)))
+            if best >= SPAN:
+                token = tokens_at(text, end - SPAN + (best & (SPAN - 1)))
                 found = tl.where(pick == i, token, found)
-                sizes = tl.where(pick == i, best // WINDOW, sizes)
+                sizes = tl.where(pick == i, best // SPAN, sizes)
                 won = tl.where(pick == i, tl.sum(tl.where(followers == token, votes, 0), 0), won)
                 if i < MATCHES - 1:
                     keys = tl.where(followers == token, 0, keys)
@@ -96,11 +98,26 @@ def propose(text: tl.tuple, end: tl.tensor, followers: tl.tensor, keys: tl.tenso
 
 
 @triton.jit
+def _find_within(text: tl.tuple, end: tl.tensor, SPAN: tl.constexpr) -> tl.tuple:
+    followers = tokens_at(text, end - SPAN + tl.arange(0, SPAN))
+    return propose(text, end, followers, match_keys(text, end, SPAN))
+
+
+@triton.jit
+def find(text: tl.tuple, end: tl.tensor) -> tl.tuple:
+    """`propose`, for the text up to `end`."""
+    if end <= SHORT:
+        found, size, longest, share = _find_within(text, end, SHORT)
+    else:
+        found, size, longest, share = _find_within(text, end, WINDOW)
+    return found, size, longest, share
+
+
+@triton.jit
 def store_matches(
     text: tl.tuple, end: tl.tensor, ids: tl.tensor, evidence: tl.tensor, row: tl.tensor
 ) -> None:
-    followers = tokens_at(text, end - WINDOW + tl.arange(0, WINDOW))
-    found, size, longest, share = propose(text, end, followers, match_keys(text, end))
+    found, size, longest, share = find(text, end)
     cell = row * MATCHES + tl.arange(0, MATCHES)
     tl.store(ids + cell, found)
     tl.store(evidence + 3 * cell, size)

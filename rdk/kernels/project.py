@@ -5,10 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rdk.kernels.common import await_inputs, finite, launch_options, scale_to
+from rdk.kernels.common import await_inputs, finite, launch_options, power_of_two, scale_to
 from rdk.kernels.operands import Operands
 
-FEW = 16  # rows. Beyond that cuBLAS is faster, though it takes a second kernel.
+FEW = 8  # rows. Beyond that cuBLAS is faster, though it takes a second kernel.
 
 
 @triton.jit
@@ -22,7 +22,7 @@ def _store(
     results: tl.tuple,
     SIZES: tl.constexpr,
 ) -> None:
-    """Put the [m, n] products in their places. `m` and `squares` are columns, and `n` is a row."""
+    """Put the products in their places. `m`, `n` and `squares` broadcast to their shape."""
     RANK: tl.constexpr = SIZES[0]
     LIFTED: tl.constexpr = SIZES[1]
     HOT: tl.constexpr = SIZES[2]
@@ -56,32 +56,27 @@ def _project(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    SPLIT: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     first = tl.program_id(0) * BLOCK_N
     if first >= tl.load(used) and first < SIZES[0]:
         return
     m, n = tl.arange(0, BLOCK_M), first + tl.arange(0, BLOCK_N)
-    # Each warp takes its own part of k. In one chain, the d / 16 dependent mma set the time.
-    k = tl.arange(0, SPLIT)[:, None] * BLOCK_K + tl.arange(0, BLOCK_K)
-    left = hidden + m[None, :, None] * D + k[:, None, :]
-    right = projection + n[None, None, :] * D + k[:, :, None]
-    # The states once more, transposed. From Triton 3.8 on, a load that is also transposed in
-    # registers is not pipelined, and this kernel then takes 2.5 times as long.
-    turned = hidden + m[None, None, :] * D + k[:, :, None]
-    parts = tl.zeros((SPLIT, BLOCK_M, BLOCK_N), tl.float32)
-    overlaps = tl.zeros((SPLIT, BLOCK_M, BLOCK_M), tl.float32)  # the diagonal has the lengths
+    # Two axes only: from Triton 3.8 on, a dot with a third one takes over twice as long here.
+    k, products = tl.arange(0, BLOCK_K), tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     await_inputs(OVERLAP)
 
-    for start in range(0, D, SPLIT * BLOCK_K):
-        inside = k < D - start
-        states = tl.load(left + start, inside[:, None, :] & (m < rows)[None, :, None], 0.0)
-        parts = tl.dot(states, tl.load(right + start, inside[:, :, None], 0.0), parts)
-        same = tl.load(turned + start, inside[:, :, None] & (m < rows)[None, None, :], 0.0)
-        overlaps = tl.dot(states, same, overlaps)
-    squares = tl.sum(tl.where(m[:, None] == m, tl.sum(overlaps, 0), 0.0), 1, keep_dims=True)
-    _store(tl.sum(parts, 0), squares, m[:, None], n[None, :], rows, sketch, results, SIZES)
+    for start in range(0, D, BLOCK_K):
+        down, across = (start + k)[:, None], (start + k)[None, :]
+        states = tl.load(hidden + m * D + down, (m < rows) & (down < D), 0.0)
+        weights = tl.load(projection + n[:, None] * D + across, across < D, 0.0)
+        products = tl.dot(weights, states, products)
+    squares, whole = tl.zeros((1, BLOCK_M), tl.float32), tl.arange(0, power_of_two(D))
+    if first < SIZES[0]:
+        for row in tl.range(rows, loop_unroll_factor=2):
+            state = tl.load(hidden + row * D + whole, whole < D, 0.0).to(tl.float32)
+            squares = tl.where(m == row, tl.sum(state * state, 0), squares)
+    _store(products, squares, m[None, :], n[:, None], rows, sketch, results, SIZES)
 
 
 @triton.jit
@@ -110,8 +105,7 @@ def _spread(
 def tiles(rows: int) -> dict[str, int]:
     if rows > FEW:
         return dict(BLOCK_N=512, num_warps=8)
-    block_m, stages = (8, 5) if rows <= 8 else (16, 4)
-    return dict(BLOCK_M=block_m, BLOCK_N=16, BLOCK_K=64, SPLIT=4, num_warps=4, num_stages=stages)
+    return dict(BLOCK_M=FEW, BLOCK_N=32, BLOCK_K=256, num_warps=2, num_stages=5)
 
 
 def project(op: Operands, hidden: Tensor, logits: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:

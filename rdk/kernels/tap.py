@@ -1,5 +1,7 @@
 """Noting a draft step's states, and labelling them as the target's tokens join the history."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -16,6 +18,7 @@ FIRST_STEPS, LATER_STEPS = tl.constexpr(layout.FIRST_STEPS), tl.constexpr(layout
 ACCEPTED, FOREIGN = tl.constexpr(layout.ACCEPTED), tl.constexpr(layout.FOREIGN)
 REQUEST_SHIFT, LENGTH_SHIFT = tl.constexpr(layout.REQUEST_SHIFT), tl.constexpr(layout.LENGTH_SHIFT)
 _DEEPEST = 64  # steps of a draft, unless it is known to have more
+_COMPILED: dict[tuple[Any, ...], Any] = {}
 
 
 @triton.jit
@@ -160,16 +163,19 @@ def verified(
     foreign: Tensor,
     labels: bool,
 ) -> None:
-    """As `reference_tap.verified`. This launch is all that most cycles ask of the host."""
+    """As `reference_tap.verified`. This launch, on the current device, is all that most cycles ask
+    of the host."""
     steps = _DEEPEST if tokens.shape[1] <= _DEEPEST else triton.next_power_of_2(tokens.shape[1])
-    slots, tokens, counts = slots.contiguous(), tokens.contiguous(), counts.contiguous()
-    with torch.cuda.device_of(tokens):
-        _verified[(tokens.shape[0],)](
-            *(history.tokens, history.lengths, history.requests, slots, tokens, counts, foreign),
-            *(
-                *samples[1:],
-                tokens.stride(0),
-                (history.tokens.shape[1], steps, samples.size, labels),
-            ),
-            num_warps=WARPS,
-        )
+    given = slots.contiguous(), tokens.contiguous(), counts.contiguous()
+    sizes = history.tokens.shape[1], steps, samples.size, labels
+    held = history.tokens, history.lengths, history.requests
+    grid, all_ = (
+        (tokens.shape[0], 1, 1),
+        (*held, *given, foreign, *samples[1:], tokens.shape[1], sizes),
+    )
+    # Triton takes longer to find a compiled kernel than to launch it. Nothing else tells two apart.
+    key = tokens.device, sizes, slots.dtype, tokens.dtype, counts.dtype
+    if kernel := _COMPILED.get(key):
+        kernel[grid](*all_)
+    else:
+        _COMPILED[key] = _verified[grid](*all_, num_warps=WARPS)

@@ -68,9 +68,7 @@ class Audit:
         if not isinstance(head, SketchHead):
             drafted = head.argmax(self.states)
         else:  # the sketch, unless it pays at no number of rows
-            drafted = head.step.argmax(
-                *head.score_here(self.states, True, head.sketch_pays(1, True))
-            )
+            drafted = head.step.argmax(*head.score_here(self.states, True, head.sketch_is_used))
         theirs = exact.where(self._tokens == drafted[:, None], -torch.inf)
         return torch.stack([exact.amax(1), theirs.amax(1)], 1)
 

@@ -34,7 +34,7 @@ ADDITIONS = {
 }
 # The context's weights before the first refit, from experiments/first_head.py. They cost a drafter
 # that already copies well nothing.
-FIRST_WEIGHTS = [0.11, -0.52, 0.66, 0.09, 6.05, -0.03, -0.44]
+FIRST_WEIGHTS = [0.12, -0.52, 0.66, 0.09, 6.06, -0.03, -0.44]
 
 
 @torch.no_grad()

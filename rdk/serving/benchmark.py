@@ -10,7 +10,7 @@ from rdk.errors import RdkError
 from rdk.evaluate.loops import Loops
 from rdk.models.source import ModelSource
 from rdk.serving.engine import Answer, Batch, Launcher, Told
-from rdk.serving.flags import naming_target, spelling_of
+from rdk.serving.flags import naming_target
 from rdk.serving.process import Job, run_job
 from rdk.serving.workload import Workload, make_requests
 
@@ -59,7 +59,7 @@ class Bench:
 
     def __init__(self, launcher: Launcher, flags: Sequence[str], workload: Workload) -> None:
         tokenizer = tokenizer_of(told := launcher.read(naming_target(launcher, flags)))
-        context = spelling_of(launcher).context_length(flags) or _context_of(told)
+        context = launcher.context_length(flags) or _context_of(told)
         self._launcher, self._workload = launcher, workload
         encoder = Encoder(tokenizer, len(tokenizer))
         self.requests, self.source = make_requests(workload, encoder, context)

@@ -3,19 +3,20 @@
 import logging
 import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
 from rdk.errors import RdkError
 from rdk.evaluate.cards import Card
-from rdk.evaluate.head_time import HeadTimes
+from rdk.evaluate.head_time import sketch_pays
 from rdk.heads.boosted.boosted_head import BoostedHead
 from rdk.heads.head import Head
 from rdk.heads.registry import HEADS, head_class
 from rdk.heads.sketch.setting import Setting, safe_rank, shapes
 from rdk.heads.sketch.sketch_head import SketchHead
+from rdk.kernels import ALL_UP_TO
 from rdk.kernels.context import WINDOW
 from rdk.maps.checks import load_probs
 from rdk.maps.load import read_map
@@ -112,11 +113,18 @@ def _choose_by_rows(head: SketchHead, setting: Setting) -> None:
     size = layer.shard.widest(len(layer), layer.device) if layer.shard else len(layer)
     setting = setting._replace(hot=max(shapes(size))[0]) if layer.shard else setting
     card = Card.known_as(name) or Card.named("H100")
-    times = HeadTimes(card, size, layer.dim, layer.row_bytes / layer.dim, setting)
-    head.sketch_pays = cache(times.sketch_pays)
-    most = max((rows for rows in range(1, _MANY + 1) if times.sketch_pays(rows, True)), default=0)
-    if most < _MANY:
-        logger.info("RDK uses the exact head beyond %d rows, where it is the faster", most)
+    pays = cache(partial(sketch_pays, card, size, layer.dim, layer.row_bytes / layer.dim, setting))
+
+    def here(rows: int, top_only: bool) -> bool:
+        """Outside a graph, as after a prefill, its launches cost the host more than it saves."""
+        return pays(rows, top_only) and (
+            rows > ALL_UP_TO or torch.cuda.is_current_stream_capturing()
+        )
+
+    head.sketch_pays, head.sketch_is_used = here, pays(1, True)
+    for top_only, drafts in ((True, "greedy chains"), (False, "trees and sampled drafts")):
+        if rows := next((rows for rows in range(1, _MANY) if not pays(rows, top_only)), None):
+            logger.info("RDK uses the exact head for %s at %d rows: it is faster", drafts, rows)
 
 
 def _is_fitted(name: str) -> bool:

@@ -122,6 +122,12 @@ class Launcher(Protocol):
     def head_flags(self, options: Options, flags: Sequence[str]) -> list[str]:
         """What `flags` need beside them for these options."""
 
+    def context_length(self, flags: Sequence[str]) -> int | None:
+        """If the flags set one."""
+
+    def sampling_flags(self, kind: str) -> list[str]:
+        """That have drafts drawn, and verified by rejection sampling. Empty if it has none."""
+
     def without_drafter(self, flags: Sequence[str]) -> list[str]: ...
 
     def served_shape(self, pair: Outline, shape: TreeShape) -> TreeShape:

@@ -2,24 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Protocol, cast
 
 from rdk.errors import RdkError
 from rdk.serving.engine import Launcher
-
-
-class Spelling(Protocol):
-    """What a launcher's module also says, for comparing and timing."""
-
-    def context_length(self, flags: Sequence[str]) -> int | None:
-        """If the flags set one."""
-
-    def sampling_flags(self, kind: str) -> list[str]:
-        """That have drafts drawn, and verified by rejection sampling. Empty if it has none."""
-
-
-def spelling_of(launcher: Launcher) -> Spelling:
-    return cast(Spelling, launcher)
 
 
 def tokens_in(text: str | None) -> int | None:

@@ -9,7 +9,6 @@ from msgspec import structs
 from rdk.evaluate.results import Row
 from rdk.files import StrPath, real_path
 from rdk.serving.engine import LAUNCHERS, Launcher, Options, launcher_of
-from rdk.serving.flags import spelling_of
 from rdk.store.bundle import MAPS, Bundle
 from rdk.store.manifest import Models
 
@@ -42,7 +41,7 @@ class Lines:
 
     def _sampling(self, launcher: Launcher) -> list[str]:
         kind = self.bundle.about.models.algorithm or "EAGLE"
-        return spelling_of(launcher).sampling_flags(kind) if self.sampled else []
+        return launcher.sampling_flags(kind) if self.sampled else []
 
     def flags(self, row: Row) -> dict[str, str]:
         options = self._options(row)

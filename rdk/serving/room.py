@@ -12,4 +12,4 @@ def room_for(rows: int, dim: int) -> tuple[int, int]:
     """The bytes that such a head holds, and those that an audit takes beside them."""
     sketch = Setting(full_rank(dim), *max(shapes(rows))).bytes(rows, dim) + 16 * rows
     tap = 2 * SAMPLED * dim
-    return sketch + tap + _HISTORY, 2 * tap + 11 * AUDITED * rows
+    return sketch + 2 * tap + _HISTORY, 11 * AUDITED * rows

@@ -29,7 +29,7 @@ from rdk.serving.learner import Learner
 from rdk.serving.recorder import Recorder, whole_head
 from rdk.serving.room import KEPT
 from rdk.serving.status import Status
-from rdk.serving.tap import Tap
+from rdk.serving.tap import Taken, Tap
 from rdk.store.fingerprint import Fingerprint
 from rdk.store.record import OtherRecord
 
@@ -205,17 +205,17 @@ class Runtime:
 
     def _exchange(self, take: bool) -> None:
         """Hand out the sample that was taken last, and take the next. No rank waits for another."""
-        taken = None
+        self._has_news, self._has_taken = self._has_news or self._has_taken, take
         if self._is_tapping:
             with self._part("tap"):
-                taken = self._tap.collect()
+                if (taken := self._tap.collect()) is not None:
+                    self._hand_out(taken)
                 if take:
                     self._tap.take()
         if take:
             self._taken_at, self._gap = self._cycles, self._next_gap()
-        self._has_news, self._has_taken = self._has_news or self._has_taken, take
-        if taken is None:
-            return
+
+    def _hand_out(self, taken: Taken) -> None:
         self._sampled += taken.tally[FILLED]
         self.status.accepted(taken.tally[ACCEPTED], taken.tally[FOREIGN])
         if self._audit:
@@ -236,7 +236,7 @@ class Runtime:
         is_due = self._learner is not None and self._learner.is_due(idle)
         if not (self._has_news or self._is_refitting or is_due):
             return
-        reports = self._ranks.gather(self._report(idle))
+        reports = self._ranks.gather(self._report())
         self._has_news = False
         for part, cause in {k: x for report in reports for k, x in report.failures.items()}.items():
             self._stop(part, cause)
@@ -249,7 +249,7 @@ class Runtime:
             with self._part("learner"):
                 self._learner.start()
 
-    def _report(self, idle: bool) -> _Report:
+    def _report(self) -> _Report:
         findings: Findings = []
         if self._audit:
             with self._part("audit"):
@@ -258,8 +258,7 @@ class Runtime:
             with self._part("recorder"):
                 self._recorder.check()
             self.status.set_stopped("recorder", self._recorder.failure)
-        # An idle scheduler spins, and would keep Python's lock from the learner's thread.
-        has_refitted = self._learner is not None and self._learner.is_done(0.001 * idle)
+        has_refitted = self._learner is not None and self._learner.is_done()
         failures, self._failures = self._failures, {}
         return _Report(failures, findings, has_refitted)
 

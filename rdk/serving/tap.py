@@ -1,6 +1,6 @@
 """The states that go through a server's draft head, and what the target made of them."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from rdk.kernels.choice import tap_kernels_for
 from rdk.kernels.context import MATCHES, Context, History
 from rdk.kernels.samples import Samples
 from rdk.output_layer import OutputLayer
-from rdk.serving.host import in_thread
 from rdk.serving.room import AUDITED, SAMPLED
 
 # On the host: "hidden", the state; "ids", the target's token there, or -1 if it never got so far;
@@ -44,6 +43,8 @@ class Tap:
         with torch.inference_mode(False):
             pinned = partial(torch.empty_like, device="cpu", pin_memory=device.type == "cuda")
             self._staged = Samples(*map(pinned, self._samples))
+            self._spare = Samples(*map(torch.empty_like, self._samples))
+        self._thread = ThreadPoolExecutor(1, "rdk-tap")
         self._taken: Future[Taken] | None = None
 
     def note(self, hidden: Tensor, context: Context) -> None:
@@ -58,18 +59,18 @@ class Tap:
         return self._samples.tally[layout.FIRST_STEPS : layout.LATER_STEPS + 1].tolist()
 
     def take(self) -> None:
-        """Empty it. What it held goes to the host meanwhile, for `collect`."""
-        held = Samples(*(tensor.clone() for tensor in self._samples))
+        """Empty it, over the last `Taken.states`. What it held goes to the host, for `collect`."""
+        torch._foreach_copy_(list(self._spare), list(self._samples))
         self._samples.tally[layout.FILLED].zero_()
-        (cloned := self._streams.Event()).record()
-        self._taken = in_thread(partial(self._on_host, held, cloned))
+        (copied := self._streams.Event()).record()
+        self._taken = self._thread.submit(self._on_host, self._spare, copied)
 
     def collect(self) -> Taken | None:
         taken, self._taken = self._taken, None
         return None if taken is None else taken.result()
 
-    def _on_host(self, held: Samples, cloned: Any) -> Taken:
-        cloned.synchronize()
+    def _on_host(self, held: Samples, copied: Any) -> Taken:
+        copied.synchronize()
         with self._streams.stream(self._stream):
             filled = (tally := self._staged.tally.copy_(held.tally).tolist())[layout.FILLED]
             if not (self._teaches and filled):

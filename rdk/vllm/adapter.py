@@ -97,11 +97,17 @@ class VllmEngine:
         self._runtime, worker = runtime, self._worker
         self._step.attach(runtime)
         watching.cycles(self._runner, runtime, lambda: self._is_serving)
-        worker.rdk_status = runtime.status.to_json
+        worker.rdk_status = self._status
         for name in ("sleep", "reload_weights", "update_weights", "shutdown"):
             ahead_of(worker, name, runtime.weights_changing)
         for name in ("reload_weights", "finish_weight_update"):
             after(worker, name, lambda *_, **__: runtime.weights_changed())
+
+    @torch.inference_mode()
+    def _status(self) -> dict[str, Any]:
+        """Up to date, though an engine in its caller's process is never seen to be idle."""
+        self._runtime.idle()
+        return self._runtime.status.to_json()
 
     def probe(self, states: Tensor) -> bool:
         """With a dummy batch, which replays the graphs that vLLM will serve by."""

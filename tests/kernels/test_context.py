@@ -161,7 +161,7 @@ def boosting(steps, lengths, seed=0):
 
 @pytest.mark.parametrize("steps", [1, 11])
 def test_the_fused_boost_is_matching_and_then_mixing(steps):
-    arguments = boosting(steps, [0, 3, 200, WINDOW - 4])
+    arguments = boosting(steps, [0, 3, 2037, 2048, WINDOW - 4])
     ours, theirs = fused.boost(*arguments), reference.boost(*arguments)
     assert torch.equal(ours.top, theirs.top) and torch.equal(ours.ids, theirs.ids)
     torch.testing.assert_close(ours.logits, theirs.logits, atol=1e-4, rtol=1e-4)

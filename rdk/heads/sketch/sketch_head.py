@@ -25,6 +25,7 @@ class SketchHead(BuiltIn):
     takes = ("sketch",)
     takes_any_layer = True
     hot: Tensor
+    sketch_is_used = True  # at any number of rows
 
     def __init__(self, output: OutputLayer, fitted: FittedSketch, *, fused: bool = True) -> None:
         """The `fused` kernels take seconds to compile for each setting."""
