@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from rdk.stats.accumulator import Accumulator
 from safetensors.torch import load_file
 
 import rdk
@@ -21,6 +20,7 @@ from rdk.store.record import RecordManifest, RecordWriter, read_record
 from tests.support import tiny as models
 from tests.support.damage import zero_half
 from tests.support.decoding import decoder_for
+from tests.support.records import entry
 from tests.support.server import printed_line
 
 pytestmark = pytest.mark.filterwarnings("ignore:only .* distinct tokens")
@@ -58,19 +58,13 @@ def test_a_record_refuses_another_drafter_and_damage(bundles, tmp_path):
         return RecordWriter(tmp_path, decoder_for(bundles(kind).path).drafter.output, manifest)
 
     writer("eagle")
-    writer("eagle").save(from_states(torch.randn(50, 128)))
+    writer("eagle").append(entry(torch.randn(50, 128)))
     with pytest.raises(rdk.RdkError, match="another drafter"):
         writer("sharp")
     assert read_record(tmp_path).calibration.fit.drafter.count == 50
-    zero_half(next(tmp_path.glob("part-*")))
-    with pytest.raises(rdk.RdkError, match=r"part-.* is damaged"):
+    zero_half(next(tmp_path.glob("recent-*")))
+    with pytest.raises(rdk.RdkError, match=r"recent-.* is damaged"):
         read_record(tmp_path)
-
-
-def from_states(states):
-    recorder = Accumulator(states, 4096)
-    recorder.add_states(states, False)
-    return recorder.take()
 
 
 def test_format_1_called_mtp_eagle():

@@ -26,5 +26,6 @@ def test_every_kernel_compiles_and_fits(capability):
     assert result.returncode == 0, result.stderr
     shared = json.loads(result.stdout.splitlines()[-1])
     source = "".join(file.read_text("utf-8") for file in (ROOT / "rdk/kernels").glob("*.py"))
-    assert set(shared) == set(re.findall(r"(?:^ +|= )(_[a-z]\w+)\[", source, re.MULTILINE))  # all launches
+    launched = re.findall(r"(?:^ +|= )(_[a-z]\w+)\[", source, re.MULTILINE)
+    assert set(shared) == set(launched)
     assert max(shared.values()) <= 1024 * SHARED[capability], shared

@@ -17,6 +17,7 @@ from rdk.store.contents import statistics_of
 from rdk.store.origin import read_origin
 from rdk.store.record import RecordWriter, read_record
 from rdk.store.sketch_file import StoredSketch
+from tests.support.records import entry
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -98,7 +99,7 @@ def test_a_record_of_quantised_heads(tmp_path):
         own.float(), numbers(300)[record.output.token_ids], atol=0.04, rtol=0
     )
     torch.testing.assert_close(target.float(), numbers(300), atol=0.1, rtol=0)
-    RecordWriter(tmp_path / "again", record.output, record.about).save(record.calibration)
+    RecordWriter(tmp_path / "again", record.output, record.about).append(entry(numbers(12)))
     assert torch.equal(read_record(tmp_path / "again").output.weight.dense(), own.dense())
 
 
