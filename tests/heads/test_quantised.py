@@ -111,7 +111,7 @@ def test_rows_are_restored_from_a_quantised_target():
 
     def drafts(own, theirs):
         output = OutputLayer(own, 1000, ids, target=OutputLayer.of(theirs))
-        return top_tokens(from_weights("boosted", output), HIDDEN)
+        return top_tokens(from_weights("restored", output), HIDDEN)
 
     ours = drafts(own, theirs)
     assert (ours == drafts(own.dense(), theirs.dense())).float().mean() > 0.99 and (ours % 2).any()
