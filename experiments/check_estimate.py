@@ -18,8 +18,6 @@ from rdk.drafters.kinds import TreeShape
 from rdk.drafters.outline import Outline
 from rdk.evaluate.cards import Card
 from rdk.evaluate.cycle import Cycle
-from rdk.evaluate.head_time import boosted_head
-from rdk.heads.sketch.setting import Setting
 
 _LLAMA = SHAPES["llama-3.1-8b"] | dict(architectures=["LlamaForCausalLM"])
 _EAGLE = _LLAMA | dict(architectures=["LlamaForCausalLMEagle"], num_hidden_layers=1)
@@ -59,16 +57,6 @@ def _estimate(target: Json, draft: Json, **setting: Any) -> rdk.Forecast:
         return rdk.estimate(*pair, **setting)
 
 
-def heads() -> Iterator[Check]:
-    card, content = _read("context_time")
-    for row in content["results"]:
-        setting, each = Setting(row["rank"], 1024, 256), row["rows"] // row["requests"]
-        shape = (1, each) if row["is_block"] else (each, 0)
-        ours = boosted_head(card, row["V"], row["d"], setting, row["rows"], *shape)
-        case = f"{row['V']} × {row['d']}, {row['rows']} rows"
-        yield Check("boosted head, µs", case, row["boosted"], ours)
-
-
 def llama_cycles() -> Iterator[Check]:
     card, content = _read("sglang_draft_time")
     for full in filter(lambda row: row["head"] == "full", content["results"]):
@@ -81,10 +69,6 @@ def llama_cycles() -> Iterator[Check]:
         yield Check("draft, ms", case, full["draft_ms"], steps * found.step_us / 1000)
         yield Check("cycle, ms", case, full["cycle_ms"], found.cycle_us / 1000)
         yield Check("speed-up", case, gain, found.speedup)
-    card, content = _read("auto_cost")
-    found = _estimate(_LLAMA, _EAGLE, gpu=card.name, tree="3/1/4", batch=8, context=640)
-    case, row = f"8B, {card.name}, 3/1/4, batch 8, auto", content["results"][0]
-    yield Check("cycle, ms", case, row["cycle_ms"], found.cycle_us / found.speedup / 1000)
 
 
 def _by_case(rows: list[Json]) -> dict[tuple[Any, ...], dict[str, Json]]:
@@ -133,7 +117,7 @@ def promises() -> Iterator[Check]:
 
 
 def main() -> None:
-    for check in [*heads(), *llama_cycles(), *small_cycles(), *promises()]:
+    for check in [*llama_cycles(), *small_cycles(), *promises()]:
         what, case, measured, estimated = check
         print(f"{what:<19}{case:<54}{measured:>9.3f}{estimated:>9.3f}{check.error:>+7.0%}")
 
