@@ -20,7 +20,7 @@ from rdk.serving.engine import Options
 from rdk.serving.hooks import around
 from rdk.serving.install import installed
 from rdk.serving.runtime import Runtime
-from rdk.sglang import layers, watching
+from rdk.sglang import layers, seeds, watching
 from rdk.sglang.flags import with_token_map
 from rdk.sglang.workers.drafting import Drafting
 from rdk.sglang.workers.families import family_for
@@ -78,6 +78,7 @@ class SGLangEngine:
 
     def attach(self, runtime: Runtime) -> None:
         self._drafting.attach(runtime)
+        seeds.keep()
         watching.status(self._scheduler, runtime)
         watching.weights(self._scheduler, runtime)
         watching.idling(self._scheduler, runtime)

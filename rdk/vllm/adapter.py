@@ -20,7 +20,7 @@ from rdk.serving.hooks import after, ahead_of, around, hooked
 from rdk.serving.install import installed
 from rdk.serving.runtime import Runtime
 from rdk.store.manifest import Models, Serving
-from rdk.vllm import layers, metrics, watching
+from rdk.vllm import layers, metrics, seeds, watching
 from rdk.vllm.options import kind_of
 from rdk.vllm.step import DraftStep
 
@@ -96,6 +96,7 @@ class VllmEngine:
     def attach(self, runtime: Runtime) -> None:
         self._runtime, worker = runtime, self._worker
         self._step.attach(runtime)
+        seeds.keep(self._runner)
         watching.cycles(self._runner, runtime, lambda: self._is_serving)
         worker.rdk_status = self._status
         for name in ("sleep", "reload_weights", "update_weights", "shutdown"):

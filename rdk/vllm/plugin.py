@@ -30,6 +30,7 @@ _HOOKED = {
     "finish_weight_update shutdown _maybe_activate_jit_monitor",
     f"{_RUNNER}.model_runner:GPUModelRunner": "add_requests execute_model sample sample_tokens "
     "_dummy_run",
+    f"{_RUNNER}.spec_decode:rejection_sampler": "rejection_sample",
     f"{_RUNNER}.async_utils:AsyncOutput": "get_output",
     f"{_RUNNER}.spec_decode.speculator:DraftModelSpeculator": "on_requests_finished "
     "sample_draft compute_draft_logits get_draft_top_tokens",

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file, save_file
 
-from rdk.store.record import read_record
+from rdk.store.record import has_traffic, read_record
 from tests.support.decoding import PROMPTS, plain_greedy
 from tests.support.server import printed_line, serving
 
@@ -58,7 +58,7 @@ def test_saves_its_record_when_idle(server, bundles):
     ask(post)
     for _ in range(120):
         time.sleep(0.5)
-        if list((folder / "record").glob("part-*")):
+        if has_traffic(folder / "record"):
             counts = read_record(folder / "record").calibration.fit.counts
             if counts[plain_greedy(bundles("small"))[0]].all():
                 return

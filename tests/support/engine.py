@@ -134,6 +134,7 @@ def run_engine(
     new_tokens=48,
     sampling=None,
     device="cpu",
+    seeds=(),
     sampled_on_cpu=False,
     more_models=(),
     request=None,
@@ -144,6 +145,8 @@ def run_engine(
     samplings = [
         dict(temperature=0, max_new_tokens=length) | (sampling or {}) for length in lengths
     ]
+    for own, seed in zip(samplings, seeds, strict=False):
+        own["sampling_seed"] = seed
     job = dict(
         engine=DEFAULTS[device] | arguments,
         prompts=prompts,

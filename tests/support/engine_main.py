@@ -5,6 +5,24 @@ import multiprocessing
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+
+
+def seed_on_cpu():
+    """The deterministic mode needs a GPU. Take its seeds alone, with its hash interpreted."""
+    import torch
+    from sglang.kernels.ops.sampling.murmur_hash import murmur_hash32_kernel
+    from sglang.srt.sampling import sampling_params_pool
+
+    def hashes(seeds, positions, columns):
+        shape = len(seeds), len(columns)
+        out = torch.empty(shape, dtype=torch.uint32)
+        murmur_hash32_kernel[shape[0], 1](seeds, positions, columns, out, *shape, BLOCK_SIZE=4096)
+        return out
+
+    torch.ops.sgl_kernel.murmur_hash32_cpu = SimpleNamespace(default=hashes)
+    sampling_params_pool._deterministic = lambda: True
+
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
@@ -14,6 +32,8 @@ if __name__ == "__main__":
         from sglang.srt.speculative import eagle_utils
 
         eagle_utils._verify_uses_greedy = lambda is_all_greedy, **_: is_all_greedy
+        if "sampling_seed" in job["sampling"][0]:
+            seed_on_cpu()
     import sglang
 
     if job["engine"].get("device") == "cpu":

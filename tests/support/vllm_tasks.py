@@ -59,13 +59,18 @@ def in_graphs(prompts, new_tokens, **arguments):
 def learn(prompts, new_tokens, traffic, **arguments):
     """The answers at first, and once a refit on the `traffic` has been swapped in."""
     llm, deadline = _started(arguments), time.time() + 600
-    before, under_load = _answers(llm, prompts, new_tokens), _answers(llm, *traffic)
+    before = _answers(llm, prompts, new_tokens) | {"seeded": _seeded(llm, prompts[0])}
+    under_load = _answers(llm, *traffic)
     while not sum(llm.collective_rpc("rdk_status")[0]["refits"].values()):
         assert time.time() < deadline
         time.sleep(0.5)
         _answers(llm, traffic[0][:1], [6])
     result = _answers(llm, prompts, new_tokens) | {"before": before, "under load": under_load}
-    return result | {"status": llm.collective_rpc("rdk_status")}
+    return result | {"seeded": _seeded(llm, prompts[0]), "status": llm.collective_rpc("rdk_status")}
+
+
+def seeded(prompts, new_tokens, **arguments):
+    return {"seeded": _seeded(_started(arguments), prompts[0])}
 
 
 def reloading(prompts, new_tokens, weights, **arguments):
@@ -189,6 +194,13 @@ def _answers(llm, prompts, new_tokens, sampling=None):
         "tokens": [list(output.token_ids) for output in outputs],
         "cycles": [sum(output.spec_decode_metrics.histogram) for output in outputs],
     }
+
+
+def _seeded(llm, prompt):
+    """An answer for each of six seeds, with its logprob."""
+    hot = [_sampling(24, dict(temperature=1.7, seed=seed, logprobs=0)) for seed in range(6)]
+    results = llm.generate([{"prompt_token_ids": prompt}] * len(hot), hot, use_tqdm=False)
+    return [(list(r.outputs[0].token_ids), r.outputs[0].cumulative_logprob) for r in results]
 
 
 def _sampling(length, more=None):

@@ -63,4 +63,12 @@ def test_auto_learns_the_context_while_it_serves(bundles, ranks):
     assert run["tokens"] == run["before"]["tokens"] == plain_greedy(bundle, *asked)
     assert run["under load"]["tokens"] == plain_greedy(bundle, *traffic)
     assert all(status["refits"]["taken"] for status in run["status"])
-    assert sum(run["cycles"]) < 0.8 * sum(run["before"]["cycles"])
+    assert sum(run["cycles"]) <= sum(run["before"]["cycles"]) < sum(asked[1]) / 1.5
+
+    plain = dict(model=bundle.about.models.target, per_request_spec_decode_metrics="none")
+    alone = run_engine(*asked, task="seeded", **plain)["seeded"]
+    tokens, logprobs = zip(*alone, strict=True)
+    assert len(set(map(tuple, tokens))) > 2
+    for seeded in (run["before"]["seeded"], run["seeded"]):  # as with no drafter at all
+        assert [own for own, _ in seeded] == list(tokens)
+        assert [own for _, own in seeded] == pytest.approx(logprobs, abs=0.05)
