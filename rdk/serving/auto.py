@@ -68,12 +68,12 @@ def open_to_context(head: BoostedHead) -> BoostedHead:
     return BoostedHead(head.output, head.fitted, replace(head.numbers, weights=FIRST_WEIGHTS))
 
 
-def recorded_lessons(folder: Path) -> Lessons | None:
+def recorded_lessons(folder: Path, dim: int) -> Lessons | None:
     """Whatever of a record is whole. Nothing in it keeps a server from starting."""
     try:
         if not has_traffic(folder):
             return None
-        calibration, _, left_out = read_traffic(folder, vocab_size_of(folder))
+        calibration, _, left_out = read_traffic(folder, vocab_size_of(folder), dim)
     except (OSError, RdkError) as error:
         logger.warning("RDK begins without its record: %s", error)
         return None

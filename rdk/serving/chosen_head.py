@@ -75,8 +75,8 @@ def _check_against(options: Options, name: str, model: str, trust_remote_code: b
 
 
 def pinned(options: Options, ranks: Ranks) -> Options:
-    """A bundle on the hub at the first rank's commit: its `main` may move while the ranks start."""
-    if options.bundle is None or ranks.size == 1 or not is_repo(options.bundle):
+    """A bundle on the hub at the first rank's commit: its `main` may move while a server starts."""
+    if options.bundle is None or not is_repo(options.bundle):
         return options
     commit = ranks.gather(None if ranks.rank else located(options.bundle).name)[0]
     return replace(options, bundle=f"{options.bundle.partition('@')[0]}@{commit}")

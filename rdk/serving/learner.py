@@ -80,6 +80,7 @@ class Learner:
             self._version += 1
 
     def weights_changed(self) -> None:
+        self.weights_changing()  # an engine may have served, and begun a refit, since it said so
         self._batches.clear()
         self._rows = 0
         self.begin_anew()

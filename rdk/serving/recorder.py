@@ -44,6 +44,7 @@ class Recorder:
             draft_marks=marks_of(drafter, engine.draft_revision),
         )
         self._writer, self._device = RecordWriter(folder, output, about), engine.device
+        self._shape = output.vocab_size, output.dim
         self._arrived: deque[Lessons] = deque(maxlen=_WAITING)
         self._answers: deque[list[int]] = deque()
         self._batches: list[Lessons] = []
@@ -93,6 +94,6 @@ class Recorder:
     def _merge(self) -> int:
         process = HostProcess(self._writer.folder, self._device)
         try:
-            return process.call(merge_parts, self._writer.about.vocab_size)
+            return process.call(merge_parts, *self._shape)
         finally:
             process.close()

@@ -76,8 +76,9 @@ class Runtime:
         elif head is not None:
             self._fingerprint = Fingerprint.of(replace(output, shard=None))
         self._failures: dict[str, str] = {}
+        self._stopped: set[str] = set()
         self._requests = self._cycles = self._taken_at = self._sampled = 0
-        self._gap, self._is_tapping, self._is_paused = _TICK, True, False
+        self._gap, self._is_paused = _TICK, False
         # These are alike on all ranks, even on one whose part has just failed.
         self._has_taken = self._has_news = self._is_refitting = False
         if options.record is not None:
@@ -88,7 +89,8 @@ class Runtime:
     def started(self, slot: int, tokens: Sequence[int], is_traffic: bool = True) -> None:
         """A request has these tokens so far. Nothing is learnt from one that is not traffic."""
         self._requests += is_traffic
-        self.history.start(slot, tokens, self._requests % REQUESTS * is_traffic)
+        with self._part("tap"):
+            self.history.start(slot, tokens, self._requests % REQUESTS * is_traffic)
 
     def draft(self, hidden: Tensor, context: Context) -> Head | None:
         """The head for a draft step's [M, d] states. It may run inside a CUDA graph."""
@@ -96,7 +98,8 @@ class Runtime:
         return self.head_given(context)
 
     def note(self, hidden: Tensor, context: Context) -> None:
-        self._tap.note(hidden, context)
+        with self._part("tap"):
+            self._tap.note(hidden, context)
 
     def head_given(self, context: Context) -> Head | None:
         return None if self.head is None else self.head.given(context)
@@ -104,7 +107,8 @@ class Runtime:
     def verified(self, slots: Tensor, tokens: Tensor, counts: Tensor) -> None:
         """The first `counts` of the [B, n] `tokens` are each request's accepted drafts, and then
         the target's own token. Most cycles end at this one launch."""
-        self._tap.verified(slots, tokens, counts)
+        with self._part("tap"):
+            self._tap.verified(slots, tokens, counts)
         self._cycles, self._is_paused = self._cycles + 1, False
         if self._learner:
             self._learner.positions += slots.shape[0]
@@ -160,6 +164,8 @@ class Runtime:
 
     def check_drafted(self, since: list[int], depths: int) -> None:
         """That a draft of this depth has gone through the head since `steps` gave that."""
+        if cause := self._failures.get("tap"):
+            raise RdkError(f"RDK cannot follow the engine's drafts: {cause}")
         if any(now == then for now, then in zip(self.steps()[:depths], since, strict=False)):
             raise RdkError("the engine drafts without RDK's head, by a path that RDK does not know")
         if self.head is not None:
@@ -186,7 +192,7 @@ class Runtime:
                 except OtherRecord as error:
                     refusal = str(error)
             if self._learner and not refusal:
-                lessons = recorded_lessons(folder)
+                lessons = recorded_lessons(folder, output.dim)
         refusal, lessons = self._ranks.gather((refusal, lessons))[0]
         if refusal:
             raise RdkError(refusal)
@@ -206,7 +212,7 @@ class Runtime:
     def _exchange(self, take: bool) -> None:
         """Hand out the sample that was taken last, and take the next. No rank waits for another."""
         self._has_news, self._has_taken = self._has_news or self._has_taken, take
-        if self._is_tapping:
+        if "tap" not in self._stopped:
             with self._part("tap"):
                 if (taken := self._tap.collect()) is not None:
                     self._hand_out(taken)
@@ -239,7 +245,8 @@ class Runtime:
         reports = self._ranks.gather(self._report())
         self._has_news = False
         for part, cause in {k: x for report in reports for k, x in report.failures.items()}.items():
-            self._stop(part, cause)
+            if part not in self._stopped:  # the tap's kernels go on, for the context
+                self._stop(part, cause)
         if self._audit and reports[0].findings:
             self._audited(self._audit, [report.findings for report in reports])
         if self._learner and all(report.has_refitted for report in reports):
@@ -308,8 +315,8 @@ class Runtime:
         """The others need the tap."""
         logger.error("RDK's %s has stopped, and the server goes on without it: %s", part, cause)
         for name in ("tap", "audit", "learner", "recorder") if part == "tap" else (part,):
+            self._stopped.add(name)
             self.status.set_stopped(name, cause)
-        self._is_tapping &= part != "tap"
         if part in ("tap", "audit"):
             self._audit = None
         if self._learner and part in ("tap", "learner"):

@@ -120,7 +120,7 @@ def vocab_size_of(folder: Path) -> int:
 def read_record(folder: Path) -> Record:
     """With a warning for each file of its traffic that is left out."""
     about, output = _open(folder)
-    calibration, _, left_out = read_traffic(folder, output.vocab_size)
+    calibration, _, left_out = read_traffic(folder, output.vocab_size, output.dim)
     if not (calibration.fit.drafter.count or calibration.rest.drafter.count):
         raise RdkError(next(iter(left_out), f"{folder} has no traffic in it yet"))
     for sentence in left_out:

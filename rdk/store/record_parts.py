@@ -22,6 +22,7 @@ from rdk.stats.traffic import Entry, calibration_of
 from rdk.tensor_files import load_tensors, save_tensors
 
 _PART, _RECENT, _HOLDS = "part-{}.safetensors", "recent-{}.safetensors", "holds"
+_STATES = "hidden", "drafter.mean"  # how the names of tensors end that are as wide as a state
 _CROWD = 64  # new files
 _AT_ONCE = 4096  # states for each update of their covariance
 
@@ -45,21 +46,21 @@ def is_crowded(folder: Path, damaged: int = 0) -> bool:
     return len(traffic_files(folder)) > _CROWD + damaged
 
 
-def read_traffic(folder: Path, vocab_size: int) -> Traffic:
+def read_traffic(folder: Path, vocab_size: int, dim: int) -> Traffic:
     """All that is whole. If a server merges the files meanwhile, it begins again."""
     while True:
         files = traffic_files(folder)
-        traffic = _read(files, vocab_size)
+        traffic = _read(files, vocab_size, dim)
         if all(file.exists() or file.is_symlink() for file in files):
             return traffic
 
 
-def merge_parts(folder: Path, vocab_size: int) -> int:
+def merge_parts(folder: Path, vocab_size: int, dim: int) -> int:
     """Unless another server is doing so. Returns how many files are damaged, and so stay."""
     with suppress(Timeout), FileLock(folder / ".merging", timeout=0, mode=0o600):
         for scratch in folder.glob(f".{_PART.format('*')}.*.partial"):  # of a merge that was killed
             scratch.unlink()
-        calibration, files, left_out = read_traffic(folder, vocab_size)
+        calibration, files, left_out = read_traffic(folder, vocab_size, dim)
         names = torch.tensor([*"\n".join(file.name for file in files).encode()], dtype=torch.uint8)
         part = folder / _PART.format(secrets.token_hex(8))
         save_tensors(calibration.to_tensors() | {_HOLDS: names}, part, private=True)
@@ -69,7 +70,7 @@ def merge_parts(folder: Path, vocab_size: int) -> int:
     return 0
 
 
-def _read(files: list[Path], vocab_size: int) -> Traffic:
+def _read(files: list[Path], vocab_size: int, dim: int) -> Traffic:
     merged = {name for file in files for name in _merged_into(file, files)}
     whole, left_out = [file for file in files if file.name in merged], list[str]()
     total = Calibration.empty(vocab_size)
@@ -80,6 +81,8 @@ def _read(files: list[Path], vocab_size: int) -> Traffic:
         for file in (file for file in files if file.name not in merged):
             try:
                 tensors = load_tensors(file)
+                if any(x.shape[-1] != dim for k, x in tensors.items() if k.endswith(_STATES)):
+                    raise RdkError(f"{file} is damaged, or belongs to another record")
                 if "tokens" in tensors:
                     yield tensors
                 else:
@@ -99,7 +102,8 @@ def _read(files: list[Path], vocab_size: int) -> Traffic:
 
 def _merged_into(part: Path, files: list[Path]) -> set[str]:
     """Those of the files that this one holds, if it is whole."""
-    with suppress(OSError, ValueError, SafetensorError), safe_open(part, "pt") as opened:
+    unreadable = OSError, ValueError, SafetensorError, RuntimeError  # torch's, if it has just gone
+    with suppress(*unreadable), safe_open(part, "pt") as opened:
         held = bytes(opened.get_tensor(_HOLDS).tolist()).decode().split("\n")
         if names := {file.name for file in files}.intersection(held):
             load_tensors(part)
