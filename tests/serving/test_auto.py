@@ -12,13 +12,13 @@ import rdk
 from rdk.heads.full import FullHead
 from rdk.heads.head import top_tokens
 from rdk.output_layer import OutputLayer
-from rdk.serving import learner, refit
+from rdk.serving import refit
 from rdk.serving.chosen_head import check_files
 from rdk.serving.engine import Options
 from rdk.serving.room import KEPT
 from rdk.store.record import read_record
 from tests.support.decoding import decoder_for
-from tests.support.mock_engine import InProcess, MockEngine
+from tests.support.mock_engine import MockEngine
 
 AUTO, SIZE, DIM = Options("auto"), 16384, 256
 
@@ -27,11 +27,6 @@ AUTO, SIZE, DIM = Options("auto"), 16384, 256
 def output():
     weight = torch.randn(SIZE, DIM, generator=torch.Generator().manual_seed(0))
     return OutputLayer.of(weight)
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(learner, "HostProcess", InProcess)
 
 
 def traffic(language, count, seed=0):

@@ -6,23 +6,28 @@ from pathlib import Path
 
 import pytest
 import torch
+from msgspec import structs
 
 import rdk
 from rdk.heads.registry import HEADS
 from rdk.heads.sketch.sketch_head import SketchHead
 from rdk.output_layer import OutputLayer
 from rdk.serving.engine import Options
+from rdk.stats.moments import Moments
 from rdk.store.bundle import MAPS, PROBS, verify
 from rdk.store.contents import statistics_of
 from rdk.store.origin import read_origin
 from rdk.store.record import RecordWriter, read_record
+from rdk.store.record_parts import merge_parts, traffic_files
 from rdk.store.sketch_file import StoredSketch
+from tests.support.mock_engine import MockEngine
 from tests.support.records import entry
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
 SECOND = FIXTURES.with_name("format-2")
 BOOSTED = json.loads((SECOND / "expected.json").read_text())
+THIRD = FIXTURES.with_name("format-3")  # of records alone
 
 
 def numbers(rows):
@@ -86,6 +91,53 @@ def test_a_format_2_bundle_and_record_are_whole():
     calibration = record.calibration
     assert len(calibration.lessons) == len(calibration.trials) == len(calibration.held_out) == 12
     assert calibration.lessons["evidence"].shape == (12, 4, 3)
+
+
+@pytest.mark.filterwarnings("error::rdk.RdkWarning")
+def test_a_format_3_record_is_whole():
+    """A part, a file that it holds already, a newer one, and one with counts alone."""
+    record = read_record(THIRD / "record")
+    expected = json.loads((THIRD / "expected.json").read_text())
+    calibration, whole = record.calibration, record.calibration.whole
+    assert (record.about.format, record.about.serving.tree) == (3, "3/1/4")
+    assert torch.equal(record.output.target.weight, numbers(300))
+    assert torch.equal(record.output.weight, numbers(300)[record.output.token_ids])
+    assert {k: n for k, n in enumerate(whole.counts.tolist()) if n} == {5: 2, 7: 4, 9: 4, 299: 6}
+    assert (calibration.fit.drafter.count, calibration.rest.drafter.count) == (30, 15)
+    assert [len(getattr(calibration, x)) for x in ("held_out", "lessons", "trials")] == [15, 27, 9]
+    assert whole.drafter.mean[:3].tolist() == pytest.approx(expected["mean"], abs=1e-3)
+    assert whole.drafter.variance.trace().item() == pytest.approx(expected["variance"], abs=1e-3)
+    for name in ("lessons", "trials"):
+        sums = {k: getattr(calibration, name)[k].double().sum().item() for k in expected[name]}
+        assert sums == pytest.approx(expected[name], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error::rdk.RdkWarning")
+@pytest.mark.parametrize("fixtures", [FIXTURES, SECOND, THIRD], ids=lambda folder: folder.name)
+def test_a_record_stays_whole_as_a_new_server_adds_to_it_and_merges(fixtures, tmp_path):
+    old = read_record(folder := shutil.copytree(fixtures / "record", tmp_path / "record"))
+    engine = MockEngine(Options(record=str(folder)), old.output, models=old.about.models)
+    engine.serve(numbers(48))
+    engine.flush()
+    engine.runtime._recorder.close()
+    assert not any(file.stat().st_mode & 0o77 for file in folder.iterdir())
+    added = read_record(folder)
+    assert merge_parts(folder, 300, 32) == 0 and len(traffic_files(folder)) == 1
+
+    before = old.calibration.whole
+    for new in (added, read_record(folder)):
+        assert new.about == structs.replace(old.about, format=3)
+        assert torch.equal(new.output.weight, old.output.weight)
+        after = new.calibration.whole
+        tokens = old.output.logits(numbers(48)).argmax(1)
+        assert torch.equal(after.counts - before.counts, tokens.bincount(minlength=300))
+        moments = before.drafter + Moments.joint(numbers(48))
+        torch.testing.assert_close(vars(after.drafter), vars(moments), atol=1e-4, rtol=0)
+        for name in ("held_out", "lessons", "trials"):
+            theirs, ours = getattr(old.calibration, name), getattr(new.calibration, name)
+            for column in theirs.columns.keys() - {"key"}:
+                rows = ours[column].flatten(1).tolist()
+                assert all(row in rows for row in theirs[column].flatten(1).tolist())
 
 
 def test_a_record_of_quantised_heads(tmp_path):
