@@ -7,9 +7,7 @@ from torch import Tensor
 
 from rdk.kernels.context import MATCHES
 
-NOTED = (
-    16  # rows of one draft step, which take turns, so that the cost does not grow with the batch
-)
+NOTED = 16  # rows of a draft step. They take turns, so the cost does not grow with the batch
 # The places in `Samples.tally`: the rows in use; the draft steps at depth 0, and those deeper; the
 # accepted drafts, and those of them that the drafter has no row for.
 FILLED, FIRST_STEPS, LATER_STEPS, ACCEPTED, FOREIGN = range(5)

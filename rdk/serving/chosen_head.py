@@ -117,11 +117,12 @@ def _choose_by_rows(head: SketchHead, setting: Setting) -> None:
 
     def here(rows: int, top_only: bool) -> bool:
         """Outside a graph, as after a prefill, its launches cost the host more than it saves."""
-        return pays(rows, top_only) and (
-            rows > ALL_UP_TO or torch.cuda.is_current_stream_capturing()
-        )
+        is_cheap = rows > ALL_UP_TO or torch.cuda.is_current_stream_capturing()
+        return is_used and pays(rows, top_only) and is_cheap
 
-    head.sketch_pays, head.sketch_is_used = here, pays(1, True)
+    # One that would pay for large batches alone is never used, as the audit takes small ones.
+    is_used = pays(1, True)
+    head.sketch_pays, head.sketch_is_used = here, is_used
     for top_only, drafts in ((True, "greedy chains"), (False, "trees and sampled drafts")):
         if rows := next((rows for rows in range(1, _MANY) if not pays(rows, top_only)), None):
             logger.info("RDK uses the exact head for %s at %d rows: it is faster", drafts, rows)

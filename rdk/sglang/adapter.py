@@ -42,7 +42,13 @@ def init_model_worker(original: Callable[[], None], scheduler: Any, options: Opt
             drafting = family.hooked_into(scheduler.draft_worker)
             given = with_token_map(options, token_map, get_tp_group().broadcast_object)
             engine = SGLangEngine(scheduler, drafting, records=given.record is not None)
-            starting.enter_context(installed(given, engine, original))
+            with ExitStack() as fitting:
+
+                def size_then_fit() -> None:
+                    original()
+                    fitting.enter_context(seeds.plain_torch())
+
+                starting.enter_context(installed(given, engine, size_then_fit))
 
         around(scheduler, "init_memory_pools", size_caches)
         original()

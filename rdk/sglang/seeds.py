@@ -5,11 +5,12 @@ is then shown a target that is sure of it. SGLang has seeds in its deterministic
 every request has one, and repeats no answer of a block drafter.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from sglang.srt import batch_invariant_ops
 from sglang.srt.layers import sampler
 from sglang.srt.speculative import eagle_utils, eagle_worker_common
 from torch import Tensor
@@ -21,6 +22,17 @@ _VERIFIERS = ("tree_speculative_sampling_target_only", "chain_speculative_sampli
 
 def keep() -> None:
     around(eagle_worker_common, "eagle_sample", _sample)
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """That mode replaces torch's means and matmuls with ones that lack the float64 of a fit.
+    In 0.5.23, SGLang's own context manager does not put them back."""
+    was_on = batch_invariant_ops.is_batch_invariant_mode_enabled()
+    batch_invariant_ops.disable_batch_invariant_mode()
+    yield
+    if was_on:
+        batch_invariant_ops.enable_batch_invariant_mode()
 
 
 def _sample(original: Callable[..., Any], drafts: Any, batch: Any, *a: Any, **k: Any) -> Any:

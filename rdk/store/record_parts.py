@@ -5,6 +5,7 @@ whole, so neither a kill nor a reader in between loses or doubles anything.
 """
 
 import secrets
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ from rdk.tensor_files import load_tensors, save_tensors
 _PART, _RECENT, _HOLDS = "part-{}.safetensors", "recent-{}.safetensors", "holds"
 _STATES = "hidden", "drafter.mean"  # how the names of tensors end that are as wide as a state
 _CROWD = 64  # new files
+_ABANDONED = 3600  # seconds, after which a half-written file is that of a server that was killed
 _AT_ONCE = 4096  # states for each update of their covariance
 
 
@@ -60,6 +62,10 @@ def merge_parts(folder: Path, vocab_size: int, dim: int) -> int:
     with suppress(Timeout), FileLock(folder / ".merging", timeout=0, mode=0o600):
         for scratch in folder.glob(f".{_PART.format('*')}.*.partial"):  # of a merge that was killed
             scratch.unlink()
+        for scratch in folder.glob(f".{_RECENT.format('*')}.*.partial"):
+            with suppress(FileNotFoundError):  # a new one is another server's save
+                if time.time() - scratch.stat().st_mtime > _ABANDONED:
+                    scratch.unlink()
         calibration, files, left_out = read_traffic(folder, vocab_size, dim)
         names = torch.tensor([*"\n".join(file.name for file in files).encode()], dtype=torch.uint8)
         part = folder / _PART.format(secrets.token_hex(8))

@@ -298,3 +298,12 @@ def test_all_of_a_record_is_its_owners_alone(tmp_path, exists):
     }
     assert {"record.json", "head.safetensors", "part", "recent"} <= set(modes)
     assert set(modes.values()) == {0o600} and stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+def test_a_merge_removes_what_a_killed_save_left_and_not_a_save_under_way(tmp_path):
+    old, new = (tmp_path / f".recent-{name}.safetensors.00.partial" for name in ("a", "b"))
+    old.touch()
+    new.touch()
+    os.utime(old, (0, 0))
+    record_parts.merge_parts(tmp_path, 64, 8)
+    assert list(tmp_path.glob("*.partial")) == [new]

@@ -9,9 +9,11 @@ from types import SimpleNamespace
 
 
 def seed_on_cpu():
-    """The deterministic mode needs a GPU. Take its seeds alone, with its hash interpreted."""
+    """The deterministic mode needs a GPU. Take its seeds, with its hash interpreted, and its
+    replacements of torch's operators, which are as shy of float64 here as there."""
     import torch
     from sglang.kernels.ops.sampling.murmur_hash import murmur_hash32_kernel
+    from sglang.srt.batch_invariant_ops import batch_invariant_ops as ops
     from sglang.srt.sampling import sampling_params_pool
 
     def hashes(seeds, positions, columns):
@@ -20,8 +22,18 @@ def seed_on_cpu():
         murmur_hash32_kernel[shape[0], 1](seeds, positions, columns, out, *shape, BLOCK_SIZE=4096)
         return out
 
+    def matmul(a, b, bias=None, out_dtype=None):
+        assert a.dtype != torch.float64
+        product = torch.from_numpy(a.detach().float().numpy() @ b.detach().float().numpy())
+        return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
     torch.ops.sgl_kernel.murmur_hash32_cpu = SimpleNamespace(default=hashes)
     sampling_params_pool._deterministic = lambda: True
+    ops.get_dispatch_device_backend = lambda: "CPU"
+    ops.matmul_persistent = ops.bmm_batch_invariant = matmul
+    ops.mean_dim = lambda x, dim, keepdim: x.sum(dim, keepdim) / x.shape[dim]
+    ops.log_softmax = lambda x, dim: x - x.logsumexp(dim, keepdim=True)
+    ops.enable_batch_invariant_mode()
 
 
 if __name__ == "__main__":

@@ -107,10 +107,13 @@ def turmoil(prompts, new_tokens, **arguments):
 
     def noted(_, runtime, hidden, context):
         """Each request's text, and the state that drafts on from it at this depth."""
-        for slot, state in zip(context.slots.tolist(), hidden.cpu(), strict=True):
+        each = context.rows_each(len(hidden))
+        for row, state in enumerate(hidden.cpu().clone()):
+            slot = int(context.slots[row // each])
             text = context.tokens[slot, : context.lengths[slot]].tolist()
+            depth = row % each if context.is_block else int(context.depth)
             if runtime.history.requests[slot] > 0:
-                drafts.append((names[slot], text, int(context.drafted), state))
+                drafts.append((names[slot], text, depth, state))
 
     drafts, names, lessons = [], {}, []
     after(Runtime, "note", noted)

@@ -1,5 +1,7 @@
 """RDK's own forward pass gives the states that vLLM's does, in each layout of a drafter."""
 
+from itertools import groupby, pairwise
+
 import pytest
 import torch
 
@@ -25,8 +27,10 @@ def check(target, draft, record):
     arguments = speculating(Models(str(target), str(draft), pair.kind), steps)
     run = run_engine(PROMPTS[4:5], [30], task="turmoil", rdk={"record": record}, **arguments)
     deepest, slack = 0, 0.05 if ON_GPU else 1e-3
-    for ((_, text, count, _, theirs),) in run["cycles"][1:]:  # the first follows no draft
-        ids = torch.tensor(text + [0] * steps)
+    by_text = groupby(run["drafts"], key=lambda draft: draft[1])
+    cycles = [(text, torch.stack([draft[3] for draft in drafts])) for text, drafts in by_text]
+    for (before, theirs), (text, _) in pairwise(cycles):
+        ids, count = torch.tensor(text + [0] * steps), len(text) - len(before)
         (ours,) = pair.drafter.states([ids], [pair.target.states([ids])[0].features])
         # Past a rejected token, only a block has the states that the text leads to.
         reached = steps if pair.block else min(count, steps)
