@@ -14,6 +14,7 @@ import typer
 import rdk
 from experiments.common import RESULTS
 from experiments.random_models import SHAPES
+from experiments.served.models import Shape
 from rdk.drafters.kinds import TreeShape
 from rdk.drafters.outline import Outline
 from rdk.evaluate.cards import Card
@@ -71,6 +72,21 @@ def llama_cycles() -> Iterator[Check]:
         yield Check("speed-up", case, gain, found.speedup)
 
 
+def served_cycles() -> Iterator[Check]:
+    """`auto`'s cycle over stock's, with the models of `experiments.served`."""
+    card, content = _read("served_speed")
+    target = _LLAMA | Shape()._asdict() | dict(num_hidden_layers=30, head_dim=64)
+    eagle3 = target | dict(architectures=["LlamaForCausalLMEagle3"], num_hidden_layers=1)
+    del target["draft_vocab_size"]
+    for row in content["results"]:
+        if (row["figure"], row["drafter"], row.get("heat")) == ("cycle, ms", "eagle3", 0):
+            tree, batch = f"{row['steps']}/1/{row['steps'] + 1}", row["clients"]
+            found = _estimate(target, eagle3, gpu=card.name, tree=tree, batch=batch, context=200)
+            case = f"{row['engine']}, {card.name}, {tree}, batch {batch}"
+            yield Check("served cycle, ms", case, row["stock"], found.cycle_us / 1000)
+            yield Check("ratio of cycles", case, row["ratio"], 1 / found.speedup)
+
+
 def _by_case(rows: list[Json]) -> dict[tuple[Any, ...], dict[str, Json]]:
     cases: dict[tuple[Any, ...], dict[str, Json]] = {}
     for row in rows:
@@ -117,7 +133,7 @@ def promises() -> Iterator[Check]:
 
 
 def main() -> None:
-    for check in [*llama_cycles(), *small_cycles(), *promises()]:
+    for check in [*served_cycles(), *llama_cycles(), *small_cycles(), *promises()]:
         what, case, measured, estimated = check
         print(f"{what:<19}{case:<54}{measured:>9.3f}{estimated:>9.3f}{check.error:>+7.0%}")
 

@@ -8,12 +8,14 @@ import sys
 import pytest
 
 import rdk
-from experiments.check_estimate import llama_cycles, promises, small_cycles
+from experiments.check_estimate import llama_cycles, promises, served_cycles, small_cycles
 from rdk.serving.engine import launcher_of
 from tests.support.commands import error_of, run
 from tests.support.published_configs import CONFIGS, written
 
 TOLERANCES = {
+    "served cycle, ms": 0.2,
+    "ratio of cycles": 0.03,
     "draft, ms": 0.2,
     "cycle, ms": 0.2,
     "speed-up": 0.06,
@@ -35,7 +37,7 @@ def estimate(tmp_path):
 
 
 def test_it_agrees_with_what_was_measured():
-    every = [*llama_cycles(), *small_cycles(), *promises()]
+    every = [*served_cycles(), *llama_cycles(), *small_cycles(), *promises()]
     every = [check for check in every if check.what != "two starts"]  # those differ by more
     assert {check.what for check in every} == set(TOLERANCES)
     assert not [check for check in every if abs(check.error) > TOLERANCES[check.what]]
