@@ -84,7 +84,8 @@ class SGLangEngine:
 
     def attach(self, runtime: Runtime) -> None:
         self._drafting.attach(runtime)
-        seeds.keep()
+        if runtime.head is not None:  # else the drafts are stock's, and so are the answers
+            seeds.keep()
         watching.status(self._scheduler, runtime)
         watching.weights(self._scheduler, runtime)
         watching.idling(self._scheduler, runtime)

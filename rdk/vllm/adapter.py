@@ -96,7 +96,8 @@ class VllmEngine:
     def attach(self, runtime: Runtime) -> None:
         self._runtime, worker = runtime, self._worker
         self._step.attach(runtime)
-        seeds.keep(self._runner)
+        if runtime.head is not None:  # else the drafts are stock's, and so are the answers
+            seeds.keep(self._runner)
         watching.cycles(self._runner, runtime, lambda: self._is_serving)
         worker.rdk_status = self._status
         for name in ("sleep", "reload_weights", "update_weights", "shutdown"):
