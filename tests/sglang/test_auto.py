@@ -1,5 +1,7 @@
 """`--speculative-rdk-head auto`, and bundles that refit themselves, in real SGLang."""
 
+import shlex
+
 import pytest
 
 from tests.support.auto import (
@@ -12,7 +14,7 @@ from tests.support.auto import (
     status,
 )
 from tests.support.decoding import NEW_TOKENS, PROMPTS, copying_prompts, decoded, plain_greedy
-from tests.support.engine import CHAIN, run_engine, speculating
+from tests.support.engine import CHAIN, as_flags, run_engine, speculating
 from tests.support.server import serving
 
 pytestmark = pytest.mark.sglang
@@ -54,12 +56,17 @@ def test_it_learns_under_load_and_output_never_changes(bundles, tmp_path, tree, 
 
 
 @pytest.mark.parametrize("kind", ["small", pytest.param("eagle", marks=pytest.mark.matrix)])
-def test_a_bundle_can_refit_itself(bundles, kind):
+def test_a_bundle_can_refit_itself(bundles, kind, tmp_path):
     bundle = bundles(kind)
-    flags = dict(speculative_rdk_head=bundle.path, speculative_rdk_refit=True)
-    flags |= speculating(bundle, CHAIN)
-    run = run_engine(PROMPTS * 8, new_tokens=NEW_TOKENS * 8, **flags)
-    assert run["tokens"] == plain_greedy(bundle) * 8
-    assert "the old sketch finds" in run.log and "could not refit" not in run.log
+    flags = dict(speculative_rdk_head=bundle.path, speculative_rdk_refit=True, dtype="float32")
+    line = shlex.join(["sglang", "serve", *as_flags(speculating(bundle, CHAIN) | flags)])
+    samplings = [dict(temperature=0, max_new_tokens=length) for length in NEW_TOKENS]
+    with serving(line, tmp_path) as server:
+        server.post("/generate", input_ids=PROMPTS * 8, sampling_params=samplings * 8)
+        await_refits(server, 1)
+        answers = server.post("/generate", input_ids=PROMPTS, sampling_params=samplings).json()
+        assert "the old sketch finds" in server.log and "could not refit" not in server.log
+    assert [answer["output_ids"] for answer in answers] == plain_greedy(bundle)
+    cycles = sum(answer["meta_info"].get("spec_verify_ct", 0) for answer in answers)
     alone = decoded(bundle, "boosted", CHAIN)[1]
-    assert sum(run["cycles"]) <= 1.1 * 8 * sum(alone)
+    assert 0 < cycles <= 1.1 * sum(alone)

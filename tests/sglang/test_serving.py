@@ -5,12 +5,14 @@ import os
 import shutil
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
 
-from rdk.store.record import has_traffic, read_record
+from rdk import RdkError
+from rdk.store.record import read_record
 from tests.support.decoding import PROMPTS, plain_greedy
 from tests.support.server import printed_line, serving
 
@@ -58,7 +60,7 @@ def test_saves_its_record_when_idle(server, bundles):
     ask(post)
     for _ in range(120):
         time.sleep(0.5)
-        if has_traffic(folder / "record"):
+        with suppress(RdkError):  # the first file may hold tokens, and no states yet
             counts = read_record(folder / "record").calibration.fit.counts
             if counts[plain_greedy(bundles("small"))[0]].all():
                 return
