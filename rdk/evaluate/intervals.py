@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 2000
-FEWEST = (
-    8  # prompts of different conversations: resampling fewer than these says little about others
-)
+FEWEST = 8  # prompts of different conversations: resampling fewer says little about others
 
 Sums = dict[str, NDArray[np.float64]]  # [prompts] each
 Draws = NDArray[np.float64]  # [1 + RESAMPLES]: a figure on the prompts as they are, then resampled

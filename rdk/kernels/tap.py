@@ -169,10 +169,8 @@ def verified(
     given = slots.contiguous(), tokens.contiguous(), counts.contiguous()
     sizes = history.tokens.shape[1], steps, samples.size, labels
     held = history.tokens, history.lengths, history.requests
-    grid, all_ = (
-        (tokens.shape[0], 1, 1),
-        (*held, *given, foreign, *samples[1:], tokens.shape[1], sizes),
-    )
+    grid = tokens.shape[0], 1, 1
+    all_ = *held, *given, foreign, *samples[1:], tokens.shape[1], sizes
     # Triton takes longer to find a compiled kernel than to launch it. Nothing else tells two apart.
     key = tokens.device, sizes, slots.dtype, tokens.dtype, counts.dtype
     if kernel := _COMPILED.get(key):

@@ -25,7 +25,7 @@ from rdk.store.record_parts import read_traffic
 logger = logging.getLogger(__name__)
 
 # For each head that can be fitted so: whether it restores rows, and whether it takes the context.
-# On top of the context, restored rows cost more time than they gain: see docs/auto.md.
+# On top of the context, restored rows gain almost nothing: see docs/auto.md.
 ADDITIONS = {
     "boosted": (False, True),
     "restored": (True, False),

@@ -34,10 +34,8 @@ class Tap:
         device, size = output.device, SAMPLED if teaches else 2 * AUDITED
         self.history, self._teaches = History(slots, output.vocab_size, device), teaches
         self._samples = Samples.empty(size, output.rows(torch.arange(1)).to(output.dtype))
-        self._foreign, self._kernels = (
-            output.foreign.to(device, torch.int8),
-            tap_kernels_for(device),
-        )
+        self._foreign = output.foreign.to(device, torch.int8)
+        self._kernels = tap_kernels_for(device)
         self._streams: Any = torch.get_device_module(device)
         self._stream = self._streams.Stream()
         with torch.inference_mode(False):

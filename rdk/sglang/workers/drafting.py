@@ -95,9 +95,7 @@ class Drafting(ABC):
             if id(request) in decoding:
                 continue
             prompt, answer = request.origin_input_ids, request.output_ids
-            if (
-                end < len(prompt) + len(answer) - 1
-            ):  # the draft after an earlier chunk is thrown away
+            if end < len(prompt) + len(answer) - 1:  # an earlier chunk, whose draft is thrown away
                 self._runtime.started(slot, (), is_traffic=False)
             else:
                 self._runtime.started(slot, (prompt + answer)[:end], self.is_traffic(request))
